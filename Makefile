@@ -1,0 +1,34 @@
+PYTHON ?= python3
+BIN ?= .venv/bin
+
+.PHONY: setup demo test check bench gpu-check
+
+setup: .venv/installed
+
+.venv/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	.venv/bin/pip install --quiet --constraint constraints.txt --editable ".[dev]"
+	touch $@
+
+demo: setup
+	$(BIN)/stockloom demo --out demo --overwrite
+
+test: setup
+	$(BIN)/python -m pytest -q -n 2
+
+check: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+.venv-peers/installed: scripts/benchmarks/peers.txt
+	$(PYTHON) -m venv .venv-peers
+	.venv-peers/bin/pip install --quiet --requirement $<
+	touch $@
+
+bench: setup .venv-peers/installed
+	$(BIN)/python scripts/benchmarks/run.py --peers .venv-peers/bin/python $(STAGES)
+
+gpu-check: setup
+	$(BIN)/python -m pytest -q -m gpu tests/test_gpu.py
+	$(BIN)/python scripts/benchmarks/gpu.py

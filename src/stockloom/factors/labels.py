@@ -1,0 +1,69 @@
+"""Forward returns, and how they become training targets."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from stockloom.errors import InputError, require_choice, require_range
+from stockloom.prices.dated import DatedTable
+
+RANK_SCALE = 3.46  # gives a uniform rank unit variance
+
+
+@dataclass(frozen=True)
+class Label:
+    """A return over `horizon` days: from the next close, which can be traded, or from today's, as in the paper."""
+
+    kind: str = "tradable"
+    horizon: int = 5
+
+    def __post_init__(self) -> None:
+        require_choice("label", self.kind, ("tradable", "paper"))
+        require_range("The label's horizon", self.horizon, 1, 250)
+
+    @property
+    def entry(self) -> int:
+        return int(self.kind == "tradable")
+
+    @property
+    def reach(self) -> int:
+        """How many days ahead the label looks."""
+        return self.entry + self.horizon
+
+    def __str__(self) -> str:
+        return f"C(t+{self.reach})/C(t{'+1' * self.entry}) - 1"
+
+    def compute(self, bars: DatedTable, rows: slice = slice(None)) -> np.ndarray:
+        """Labels of `rows`, which must be whole stocks. NaN where a close is missing or a break lies between."""
+        stock, slot, close = bars.stock[rows], bars.slot[rows], bars["close"][rows]
+        position = (stock - stock[0]).astype(np.int64) * (len(bars.calendar) + self.reach) + slot
+        closes = np.full(position[-1] + self.reach + 1, np.nan, close.dtype)
+        closes[position] = close
+        breaks = position[bars["bridged"][rows]]
+        labels = closes[self.reach :] / closes[self.entry : len(closes) - self.horizon] - 1
+        for ahead in range(self.entry, self.reach + 1):
+            labels[breaks[(breaks >= ahead) & (breaks - ahead < len(labels))] - ahead] = np.nan
+        return labels[position].astype(np.float32)
+
+
+def rank_within_day(labels: np.ndarray, days: np.ndarray) -> np.ndarray:
+    """Qlib's CSRankNorm: 3.46 (rank / n - 0.5), with ties averaged."""
+    order = np.argsort(days.astype(np.uint16) if days.max() < 1 << 16 else days, kind="stable")
+    ranks = np.empty(len(labels), np.float32)
+    for rows in np.split(order, np.flatnonzero(np.diff(days[order])) + 1):
+        _, group, counts = np.unique(labels[rows], return_inverse=True, return_counts=True)
+        ranks[rows] = (np.cumsum(counts) - (counts - 1) / 2)[group] / len(rows)
+    return RANK_SCALE * (ranks - 0.5)
+
+
+def is_ordinary(labels: np.ndarray, days: np.ndarray, threshold: float, percentile: float) -> np.ndarray:
+    """False for labels beyond ±`threshold`, or in the top or bottom `percentile` percent of their day. 0 is off."""
+    if threshold < 0 or not 0 <= percentile < 50:
+        raise InputError("drop_threshold must not be negative, and drop_percentile must be from 0 to below 50.")
+    keep = np.abs(labels) <= (threshold or np.inf)
+    if percentile:
+        by_day = pd.Series(labels).groupby(days)
+        position = (by_day.rank() - 0.5) / by_day.transform("size")
+        keep &= (np.abs(position.to_numpy() - 0.5) <= 0.5 - percentile / 100).astype(bool)
+    return keep

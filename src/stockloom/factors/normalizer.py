@@ -1,0 +1,69 @@
+"""Robust z-scores. Checkpoints name this module, so its path is part of their format."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from diffusers import ConfigMixin, ModelMixin
+from diffusers.configuration_utils import register_to_config
+
+from stockloom.errors import InputError, listing
+from stockloom.factors.panel import Panel
+
+CLIP = 3.0
+FIT_VALUES = 32_000_000  # medians of 200,000 rows of Alpha158
+
+
+class RobustNormalizer(ModelMixin, ConfigMixin):
+    """Qlib's RobustZScoreNorm and Fillna: (x - median) / (1.4826 MAD), clipped to ±3, with 0 where missing."""
+
+    _keep_in_fp32_modules = ["center", "scale"]
+    center: torch.Tensor
+    scale: torch.Tensor
+
+    @register_to_config
+    def __init__(self, factor_names: Sequence[str]) -> None:
+        super().__init__()
+        self.register_buffer("center", torch.zeros(len(factor_names)))
+        self.register_buffer("scale", torch.ones(len(factor_names)))
+
+    def _apply(self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True) -> Any:
+        """Follow the device but not the dtype: half precision would round the statistics."""
+        return super()._apply(lambda tensor: tensor.to(fn(tensor).device), recurse)
+
+    @classmethod
+    def fit(cls, factors: np.ndarray, factor_names: Sequence[str]) -> "RobustNormalizer":
+        columns = np.ascontiguousarray(factors.T)
+        with warnings.catch_warnings(action="ignore"):  # a factor may be missing throughout
+            center = np.nanmedian(columns, 1)
+            deviations = np.abs(columns - center[:, None])
+            scale = 1.4826 * np.nanmedian(deviations, 1)
+            # A factor that is mostly one value, such as a flag, has no MAD.
+            scale = np.where(scale > 0, scale, np.nanmean(deviations, 1))
+        normalizer = cls(list(factor_names))
+        normalizer.center.copy_(torch.from_numpy(np.nan_to_num(center)))
+        normalizer.scale.copy_(torch.from_numpy(np.where(scale > 0, scale, 1)))
+        return normalizer
+
+    @classmethod
+    def fit_panel(cls, panel: Panel, until: np.datetime64) -> "RobustNormalizer":
+        """Fit on every stock's days up to `until`, thinned evenly where they are many."""
+        rows = np.flatnonzero(panel.bars.date <= until)
+        rows = rows[:: -(-len(rows) * len(panel.factor_names) // FIT_VALUES)]
+        return cls.fit(np.concatenate(list(panel.factor_blocks(rows))), panel.factor_names)
+
+    def require_factors(self, names: Sequence[str], model: str) -> None:
+        own = list(self.config.factor_names)
+        if list(names) != own:
+            differing = sorted(set(own) ^ set(names))
+            cause = f"they differ in {listing(differing, 5)}" if differing else "their order differs"
+            raise InputError(f"The {model} was trained on other factors than these: {cause}.")
+
+    def forward(self, factors: torch.Tensor) -> torch.Tensor:
+        center, scale = self.center.to(factors.device), self.scale.to(factors.device)
+        return (factors - center).div_(scale).clamp_(-CLIP, CLIP).nan_to_num_(0.0)
+
+    def restore(self, scores: torch.Tensor) -> torch.Tensor:
+        return scores * self.scale.to(scores.device) + self.center.to(scores.device)

@@ -1,0 +1,177 @@
+"""Samples of a panel, and their windows, gathered on demand."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from stockloom.dates import Day, as_day
+from stockloom.errors import InputError
+from stockloom.factors.labels import is_ordinary, rank_within_day
+from stockloom.factors.normalizer import RobustNormalizer
+from stockloom.factors.panel import Panel
+from stockloom.prices.dated import DatedTable
+
+MIN_TRAINING_DAYS = 20
+
+
+class Batch(NamedTuple):
+    windows: torch.Tensor  # (B, days, factors), normalised, oldest day first
+    labels: torch.Tensor  # (B,)
+    groups: torch.Tensor  # (B, 2): sector and industry, from 1; 0 is unknown
+    indices: torch.Tensor  # (B,): which samples these are
+
+
+def sample_rows(bars: DatedTable, window: int, since: Day | None = None, until: Day | None = None) -> np.ndarray:
+    """Which rows lie in the period and end a whole window of their own stock's bars."""
+    usable = np.ones(len(bars), bool)
+    for age in range(window - 1):
+        usable[(bars.bounds[:-1] + age)[np.diff(bars.bounds) > age]] = False
+    if since is not None:
+        usable &= bars.date >= as_day(since)
+    return usable if until is None else usable & (bars.date <= as_day(until))
+
+
+def training_rows(
+    panel: Panel,
+    window: int,
+    until: np.datetime64,
+    since: Day | None = None,
+    universe: str | None = None,
+    drop_threshold: float = 0,
+    drop_percentile: float = 0,
+) -> np.ndarray:
+    """Samples whose label is known by `until`, less the extreme ones."""
+    bars = panel.bars
+    known = bars.slot < np.searchsorted(bars.calendar, until, "right") - panel.label.reach
+    rows = np.flatnonzero(sample_rows(bars, window, since) & panel.members(universe) & known & ~np.isnan(panel.labels))
+    rows = rows[is_ordinary(panel.labels[rows], bars.slot[rows], drop_threshold, drop_percentile)]
+    stocks_by_day = np.bincount(bars.slot[rows], minlength=1)
+    period = "" if since is None else f"from {as_day(since)} "
+    if (days := np.count_nonzero(stocks_by_day)) < MIN_TRAINING_DAYS:
+        raise InputError(
+            f"Too short a history: {period}until {until}, {days} days have a whole window and a known label in "
+            f"universe '{universe or 'all'}', and training needs {MIN_TRAINING_DAYS}. Widen the period."
+        )
+    if stocks_by_day.max() < 3:
+        raise InputError("Labels are ranks among a day's stocks, so training needs at least 3 stocks.")
+    return rows[stocks_by_day[bars.slot[rows]] > 1]
+
+
+def group_codes(names: Iterable[str | None], known: Sequence[str]) -> np.ndarray:
+    codes = {name: code for code, name in enumerate(known, 1)}
+    return np.array([codes.get(name or "", 0) for name in names], np.int64)
+
+
+def group_names(panel: Panel, rows: np.ndarray) -> dict[str, list[str]]:
+    """The sectors and industries that occur in `rows`."""
+    stocks = np.flatnonzero(np.bincount(panel.bars.stock[rows]))
+    return {kind: sorted(filter(None, {names[stock] for stock in stocks})) for kind, names in panel.groups.items()}
+
+
+class WindowStore:
+    """Normalised factor rows in half precision. A window is a run of them, so none is ever stored."""
+
+    def __init__(
+        self, blocks: Iterable[np.ndarray], rows: np.ndarray, normalizer: RobustNormalizer, window: int
+    ) -> None:
+        self.rows, self.normalizer, self.window = rows, normalizer, window
+        self.values = torch.empty(len(rows), len(normalizer.center), dtype=torch.float16)
+        filled = 0
+        for block in blocks:
+            self.values[filled : filled + len(block)] = normalizer(torch.from_numpy(block))
+            filled += len(block)
+
+    @classmethod
+    def of_panel(cls, panel: Panel, normalizer: RobustNormalizer, window: int, *samples: np.ndarray) -> "WindowStore":
+        """Hold just the rows that the windows of these samples need."""
+        needed = np.zeros(len(panel), bool)
+        for rows in samples:
+            needed[rows] = True
+        for _ in range(window - 1):
+            needed[:-1] |= needed[1:]
+        rows = np.flatnonzero(needed)
+        return cls(panel.factor_blocks(rows), rows, normalizer, window)
+
+    def to(self, device: torch.device) -> "WindowStore":
+        """Move to a GPU if that leaves half of its memory free."""
+        if device.type == "cuda" and self.values.nbytes < torch.cuda.mem_get_info(device)[0] / 2:
+            self.values = self.values.to(device)
+        return self
+
+    def starts(self, rows: np.ndarray) -> torch.Tensor:
+        return torch.from_numpy(np.searchsorted(self.rows, rows) - self.window + 1).to(self.values.device)
+
+    def gather(self, starts: torch.Tensor) -> torch.Tensor:
+        count, width = self.values.shape
+        windows = self.values.as_strided((count - self.window + 1, self.window * width), (width, 1))
+        if starts.is_cuda:
+            return windows[starts].view(-1, self.window, width)
+        # torch would first copy the overlapping view; NumPy copies each window as one block.
+        return torch.from_numpy(windows.numpy()[starts.numpy()]).view(-1, self.window, width)
+
+
+@dataclass
+class Samples:
+    """Windows with their targets. `rows` are rows of the panel, and `days` their calendar slots."""
+
+    store: WindowStore
+    rows: np.ndarray
+    days: np.ndarray
+    starts: torch.Tensor
+    labels: torch.Tensor
+    groups: torch.Tensor
+
+    @classmethod
+    def of_rows(
+        cls,
+        store: WindowStore,
+        bars: DatedTable,
+        rows: np.ndarray,
+        groups: dict[str, list[str | None]],
+        known: dict[str, list[str]],
+        returns: np.ndarray | None = None,
+    ) -> "Samples":
+        """`groups` names each stock's sector and industry, coded by `known`. `returns` are ranked within each day."""
+        days = bars.slot[rows]
+        labels = np.zeros(len(rows), np.float32) if returns is None else rank_within_day(returns[rows], days)
+        codes = np.stack([group_codes(groups[kind], known.get(kind, [])) for kind in ("sector", "industry")], 1)
+        tensors = (torch.from_numpy(array).to(store.values.device) for array in (labels, codes.astype("i2")[bars.stock[rows]]))  # fmt: skip
+        return cls(store, rows, days, store.starts(rows), *tensors)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def batch(self, indices: torch.Tensor, dtype: torch.dtype = torch.float32) -> Batch:
+        """These samples, on the device of `indices`."""
+        device, own = indices.device, indices.to(self.starts.device)
+        windows = self.store.gather(self.starts[own]).to(device).to(dtype)
+        return Batch(windows, self.labels[own].to(device), self.groups[own].to(device).long(), indices)
+
+    def batches(self, size: int, device: torch.device | str = "cpu", limit: int | None = None) -> Iterator[Batch]:
+        """Every sample in order, or `limit` of them evenly spread."""
+        count = min(len(self), limit or len(self))
+        for indices in (torch.arange(count) * len(self) // count).split(size):
+            yield self.batch(indices.to(device))
+
+    def subset(self, keep: np.ndarray) -> "Samples":
+        chosen = torch.from_numpy(keep).to(self.starts.device)
+        return Samples(self.store, self.rows[keep], self.days[keep], self.starts[chosen], self.labels[chosen], self.groups[chosen])  # fmt: skip
+
+    def with_labels(self, labels: np.ndarray) -> "Samples":
+        return replace(self, labels=torch.from_numpy(labels.astype(np.float32)).to(self.labels.device))
+
+    def with_shuffled_labels(self, seed: int) -> "Samples":
+        """Each day's labels dealt out afresh among that day's stocks."""
+        noise = np.random.default_rng(seed).random(len(self))
+        labels = np.empty(len(self), np.float32)
+        labels[np.concatenate(self.by_day)] = self.labels.cpu().numpy()[np.argsort(self.days + noise)]
+        return self.with_labels(labels)
+
+    @cached_property
+    def by_day(self) -> list[np.ndarray]:
+        order = np.argsort(self.days, kind="stable")
+        return np.split(order, np.flatnonzero(np.diff(self.days[order])) + 1)

@@ -1,0 +1,182 @@
+"""Networks that score one stock's window at a time."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import nn
+from torch.nn import functional as F
+
+from stockloom.layers import short_attention, sinusoids
+
+
+@dataclass(frozen=True)
+class Shape:
+    """The sizes that a backbone is built for. `sectors` and `industries` count the known ones."""
+
+    factors: int
+    window: int
+    sectors: int = 0
+    industries: int = 0
+    width: int = 64
+    layers: int = 2
+    dropout: float = 0.0
+
+
+class Backbone(nn.Module):
+    """`encode` gives features, and `head` turns them into a score. A cross-sectional one takes one date's stocks."""
+
+    cross_sectional = False
+    head: nn.Module
+
+    def encode(self, windows: torch.Tensor, groups: torch.Tensor) -> torch.Tensor:
+        raise NotImplementedError
+
+    def forward(self, windows: torch.Tensor, groups: torch.Tensor) -> torch.Tensor:
+        features = self.encode(windows, groups)
+        with torch.autocast(features.device.type, enabled=False):
+            return self.head(features.float()).squeeze(-1)  # (B, T, F) -> (B,)
+
+
+class MLP(Backbone):
+    def __init__(self, shape: Shape) -> None:
+        super().__init__()
+        sizes = [shape.factors * shape.window] + [shape.width] * shape.layers
+        self.body = nn.Sequential()
+        for inputs, outputs in zip(sizes, sizes[1:], strict=False):
+            self.body.extend([nn.Linear(inputs, outputs), nn.LeakyReLU(0.1), nn.Dropout(shape.dropout)])
+        self.head = nn.Linear(shape.width, 1)
+
+    def encode(self, windows: torch.Tensor, groups: torch.Tensor) -> torch.Tensor:
+        return self.body(windows.flatten(1))
+
+
+class GRU(Backbone):
+    cell: type[nn.GRU] | type[nn.LSTM] = nn.GRU
+
+    def __init__(self, shape: Shape) -> None:
+        super().__init__()
+        self.rnn = self.cell(shape.factors, shape.width, shape.layers, batch_first=True)
+        self.head = nn.Linear(shape.width, 1)
+
+    def encode(self, windows: torch.Tensor, groups: torch.Tensor) -> torch.Tensor:
+        return self.rnn(windows)[0][:, -1]
+
+
+class LSTM(GRU):
+    cell = nn.LSTM
+
+
+class ALSTM(Backbone):
+    """A GRU whose last output is joined by an attention-weighted sum of all its outputs."""
+
+    def __init__(self, shape: Shape) -> None:
+        super().__init__()
+        width = shape.width
+        self.embed = nn.Sequential(nn.Linear(shape.factors, width), nn.Tanh())
+        self.rnn = nn.GRU(width, width, shape.layers, batch_first=True)
+        self.attend = nn.Sequential(
+            nn.Linear(width, width // 2), nn.Dropout(shape.dropout), nn.Tanh(), nn.Linear(width // 2, 1, bias=False)
+        )
+        self.head = nn.Linear(2 * width, 1)
+
+    def encode(self, windows: torch.Tensor, groups: torch.Tensor) -> torch.Tensor:
+        outputs = self.rnn(self.embed(windows))[0].float()
+        return torch.cat([outputs[:, -1], (self.attend(outputs).softmax(1) * outputs).sum(1)], 1)
+
+
+class SFM(Backbone):
+    """State Frequency Memory (Zhang et al., 2017): each hidden unit keeps a spectrum of its past."""
+
+    frequencies = 25
+
+    def __init__(self, shape: Shape) -> None:
+        super().__init__()
+        width = shape.width
+        self.sizes = [width, width, width, self.frequencies, width]  # input, output and two forget gates; the cell
+        self.from_input = nn.Linear(shape.factors, sum(self.sizes))
+        self.from_state = nn.Linear(width, sum(self.sizes), bias=False)
+        self.amplitude = nn.Linear(self.frequencies, 1)
+        self.head = nn.Sequential(nn.Linear(width, width // 2), nn.Linear(width // 2, 1))
+        nn.init.xavier_uniform_(self.from_input.weight)
+        nn.init.orthogonal_(self.from_state.weight)
+        nn.init.zeros_(self.from_input.bias)
+        nn.init.ones_(self.from_input.bias[2 * width : -width])
+
+    def encode(self, windows: torch.Tensor, groups: torch.Tensor) -> torch.Tensor:
+        inputs = self.from_input(windows)
+        turn = 2 * math.pi * torch.arange(self.frequencies, device=windows.device) / self.frequencies
+        hidden = inputs.new_zeros(len(inputs), self.sizes[0])
+        real = imaginary = inputs.new_zeros(())
+        for step, day in enumerate(inputs.unbind(1), 1):
+            *gates, cell = (day + self.from_state(hidden)).split(self.sizes, 1)
+            enter, leave, keep_unit, keep_frequency = map(F.hardsigmoid, gates)
+            keep, cell = keep_unit[:, :, None] * keep_frequency[:, None], (enter * cell.tanh())[:, :, None]
+            real = torch.addcmul(keep * real, cell, (step * turn).cos().to(cell.dtype))  # (B, width, frequencies)
+            imaginary = torch.addcmul(keep * imaginary, cell, (step * turn).sin().to(cell.dtype))
+            hidden = leave * self.amplitude(torch.addcmul(real * real, imaginary, imaginary)).squeeze(-1).tanh()
+        return hidden
+
+
+class EncoderLayer(nn.Module):
+    """A post-norm encoder layer that can compute the last day alone."""
+
+    heads = 2
+
+    def __init__(self, width: int, dropout: float, feed_forward_width: int) -> None:
+        super().__init__()
+        self.query, self.key_value, self.out = nn.Linear(width, width), nn.Linear(width, 2 * width), nn.Linear(width, width)  # fmt: skip
+        self.feed_forward = nn.Sequential(
+            nn.Linear(width, feed_forward_width), nn.ReLU(inplace=True), nn.Linear(feed_forward_width, width)
+        )
+        self.first_norm, self.second_norm, self.dropout = nn.LayerNorm(width), nn.LayerNorm(width), nn.Dropout(dropout)
+
+    def forward(self, days: torch.Tensor, last_only: bool) -> torch.Tensor:
+        wanted = days[:, -1:] if last_only else days
+        key, value = self.key_value(days).chunk(2, -1)
+        wanted = self.first_norm(wanted + self.dropout(self.out(short_attention(self.query(wanted), key, value, self.heads))))  # fmt: skip
+        return self.second_norm(wanted + self.dropout(self.feed_forward(wanted)))
+
+
+class Transformer(Backbone):
+    def __init__(self, shape: Shape, feed_forward_width: int = 256) -> None:
+        super().__init__()
+        self.embed = nn.Linear(shape.factors, shape.width)
+        self.layers = nn.ModuleList(EncoderLayer(shape.width, shape.dropout, feed_forward_width) for _ in range(shape.layers))  # fmt: skip
+        self.head = nn.Linear(shape.width, 1)
+
+    def encode(self, windows: torch.Tensor, groups: torch.Tensor) -> torch.Tensor:
+        days = self.embed(windows)
+        days = days + sinusoids(torch.arange(days.shape[1], device=days.device), days.shape[2]).to(days.dtype)
+        for layer in self.layers:
+            days = layer(days, last_only=layer is self.layers[-1])
+        return days[:, 0]
+
+
+class ShakeShake(Backbone):
+    """Two branches, mixed by one random share forward and another backward, and evenly in use (Gastaldi, 2017)."""
+
+    def __init__(self, first: Backbone, second: Backbone) -> None:
+        super().__init__()
+        self.cross_sectional, self.head = first.cross_sectional, first.head
+        first.head = second.head = nn.Identity()
+        self.first, self.second = first, second
+
+    def encode(self, windows: torch.Tensor, groups: torch.Tensor) -> torch.Tensor:
+        first, second = self.first.encode(windows, groups).float(), self.second.encode(windows, groups).float()
+        if not self.training:
+            return (first + second) / 2
+        forward, backward = (first.lerp(second, share) for share in torch.rand(2, len(first), 1, device=first.device))
+        return backward + (forward - backward).detach()
+
+
+class OwnModule(Backbone):
+    """A user's module, which maps windows (B, days, factors) to scores (B,) or (B, 1)."""
+
+    def __init__(self, module: nn.Module) -> None:
+        super().__init__()
+        self.module, self.head = module, nn.Identity()
+        self.cross_sectional = getattr(module, "cross_sectional", False)
+
+    def encode(self, windows: torch.Tensor, groups: torch.Tensor) -> torch.Tensor:
+        return self.module(windows).reshape(len(windows), 1)

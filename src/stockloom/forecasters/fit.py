@@ -1,0 +1,132 @@
+"""Fitting a network to samples, and scoring samples with it."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from stockloom.augmenters.base import Augmenter
+from stockloom.errors import require_range
+from stockloom.factors.windows import Batch, Samples
+from stockloom.forecasters.backbones import Backbone, OwnModule
+from stockloom.forecasters.classical import Classical
+from stockloom.forecasters.networks import Ensemble
+from stockloom.progress import progress
+from stockloom.training import (
+    Objective,
+    Schedule,
+    compute_dtype,
+    draw_without_replacement,
+    get_accelerator,
+    seeded,
+    train,
+)
+
+MIN_STEPS = 100
+MAX_STOCKS_PER_DATE = 1024
+
+
+class Forecasting(Objective):
+    """Squared error on the label's rank, with windows augmented afresh in every batch."""
+
+    running_loss: torch.Tensor
+
+    def __init__(self, network: Backbone, samples: Samples, augmenter: Augmenter | None, batch_size: int) -> None:
+        super().__init__()
+        self.network, self.samples, self.augmenter, self.batch_size = network, samples, augmenter, batch_size
+        self.capturable = samples.starts.is_cuda and not isinstance(network, OwnModule)
+        self.capturable &= augmenter is None or augmenter.capturable
+        self.tracks_loss = augmenter is not None and augmenter.loss_guided
+        if self.tracks_loss:
+            self.register_buffer("running_loss", samples.labels.square())
+        if network.cross_sectional:  # one size for every date, so that steps share a shape
+            sizes = [len(indices) for indices in samples.by_day]
+            self.batch_size = min(int(np.quantile(sizes, 0.25)), MAX_STOCKS_PER_DATE)
+
+    def draw(self, step: int, seed: int) -> np.ndarray:
+        if not self.network.cross_sectional:
+            return draw_without_replacement(len(self.samples), self.batch_size, step, seed)
+        day = self.samples.by_day[draw_without_replacement(len(self.samples.by_day), 1, step, seed)[0]]
+        return np.resize(np.random.default_rng([seed, step]).permutation(day), self.batch_size)
+
+    def batch(self, indices: torch.Tensor) -> Batch:
+        batch = self.samples.batch(indices, compute_dtype(indices.device))
+        if self.augmenter is None:
+            return batch
+        with torch.no_grad():
+            losses = self.running_loss[indices] if self.tracks_loss else None
+            return batch._replace(windows=self.augmenter(batch, losses))
+
+    def forward(self, indices: torch.Tensor) -> torch.Tensor:
+        batch = self.batch(indices)
+        losses = (self.network(batch.windows, batch.groups) - batch.labels).square()
+        if self.tracks_loss:
+            self.running_loss[indices] = self.running_loss[indices].lerp(losses.detach(), 0.5)
+        return losses.mean()
+
+
+def window_budget(settings: dict[str, Any], samples: int) -> int:
+    """How many windows a run sees: `epochs` passes over `samples`, up to `windows`."""
+    require_range("windows", settings["windows"], 1)
+    require_range("epochs", settings["epochs"], 0.01)
+    return min(settings["windows"], round(settings["epochs"] * samples))
+
+
+def fit_network(
+    network: Backbone,
+    settings: dict[str, Any],
+    samples: Samples,
+    seed: int,
+    augmenter: Augmenter | None = None,
+    budget_samples: int | None = None,
+    scratch: Path | None = None,
+    shared: bool = True,
+) -> list[dict[str, float]]:
+    """Fit in place and return the loss log. The budget is set as if there were `budget_samples` samples."""
+    if isinstance(network, Ensemble):
+        log = []
+        for index, (member, own) in enumerate(zip(network.members, settings["members"], strict=True)):
+            folder, own_seed = scratch and scratch / str(index), (seed + 1_000_003 * index) % 2**32
+            log += fit_network(member, own, samples, own_seed, augmenter, budget_samples, folder, shared)  # type: ignore[arg-type]
+        return log
+    windows = window_budget(settings, budget_samples or len(samples))
+    require_range("batch_size", settings["batch_size"], 2)
+    batch_size = max(min(settings["batch_size"], windows // MIN_STEPS), 2)
+    objective = Forecasting(network, samples, augmenter, batch_size)
+    description = f"Training {settings['backbone']}"
+    if isinstance(network, Classical):
+        accelerator = get_accelerator()
+        count = windows if augmenter else min(windows, len(samples))  # a repeat of the same window adds nothing
+        drawn = torch.from_numpy(draw_without_replacement(len(samples), count, 0, seed)).to(accelerator.device)
+
+        def batches() -> Iterator[Batch]:
+            for indices in drawn.split(4096):
+                with accelerator.autocast():
+                    batch = objective.batch(indices)
+                advance(len(indices) / 2)
+                yield batch
+
+        with seeded(seed), progress(description, count) as advance:
+            objective.to(accelerator.device)
+            network.fit(batches(), settings, seed)
+        return []
+    schedule = Schedule.of(settings, steps=max(windows // objective.batch_size, 1), seed=seed)
+    return train(objective, schedule, description, scratch and scratch / "checkpoint.safetensors", shared)
+
+
+@torch.no_grad()
+def score_samples(network: Backbone, samples: Samples) -> np.ndarray:
+    """Scores in full precision, on unedited windows."""
+    device = samples.starts.device if not torch.cuda.is_available() else get_accelerator().device
+    network.to(device).eval()
+    size = 2048 if device.type == "cpu" else 32_768
+    pieces = samples.by_day if network.cross_sectional else np.array_split(np.arange(len(samples)), -(-len(samples) // size))  # fmt: skip
+    scores = torch.empty(len(samples), device=device)
+    with progress("Scoring", len(samples)) as advance, torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        for indices in torch.from_numpy(np.concatenate(pieces)).to(device).split([len(piece) for piece in pieces]):
+            batch = samples.batch(indices)
+            scores[indices] = network(batch.windows, batch.groups)
+            advance(len(indices))
+    return scores.cpu().numpy()

@@ -1,0 +1,61 @@
+"""Backbones by name."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import nn
+
+from stockloom.errors import InputError
+from stockloom.forecasters.backbones import ALSTM, GRU, LSTM, MLP, SFM, Backbone, ShakeShake, Shape, Transformer
+from stockloom.forecasters.classical import BoostedTrees, Classical, Ridge
+from stockloom.forecasters.relational import GAT, HIST, MTMD
+from stockloom.resources import load_preset
+
+NETWORKS: dict[str, Callable[[Shape], Backbone]] = {
+    "ridge": Ridge,
+    "lightgbm": BoostedTrees,
+    "mlp": MLP,
+    "lstm": LSTM,
+    "gru": GRU,
+    "alstm": ALSTM,
+    "sfm": SFM,
+    "gat": GAT,
+    "hist": HIST,
+    "mtmd": MTMD,
+    "transformer": Transformer,
+}
+BACKBONES = (*NETWORKS, "ensemble")
+
+
+class Ensemble(Backbone):
+    """The mean of its members' scores, which all estimate the same rank."""
+
+    def __init__(self, members: list[Backbone]) -> None:
+        super().__init__()
+        self.members = nn.ModuleList(members)
+        self.cross_sectional = any(member.cross_sectional for member in members)
+
+    def forward(self, windows: torch.Tensor, groups: torch.Tensor) -> torch.Tensor:
+        return torch.stack([member(windows, groups) for member in self.members]).mean(0)
+
+
+def recipe(backbone: str, overrides: dict[str, Any] | None = None) -> dict[str, Any]:
+    """A backbone's settings. An ensemble's `members` become their own recipes, under the same overrides."""
+    settings = load_preset("forecaster", backbone, overrides) | {"backbone": backbone}
+    inherited = {key: value for key, value in (overrides or {}).items() if key != "members"}
+    return settings | {"members": [recipe(member, inherited) for member in settings["members"]]}
+
+
+def build_network(settings: dict[str, Any], sizes: dict[str, int]) -> Backbone:
+    """An untrained network. `sizes` holds the fields of `Shape` that come from the data."""
+    if settings["members"]:
+        return Ensemble([build_network(member, sizes) for member in settings["members"]])
+    shape = Shape(**sizes, width=settings["width"], layers=settings["layers"], dropout=settings["dropout"])
+    make = NETWORKS[settings["backbone"]]
+    network = make(shape)
+    if not settings["shake_shake"]:
+        return network
+    if isinstance(network, Classical):
+        raise InputError(f"Shake-Shake needs a neural network, which {settings['backbone']} is not.")
+    return ShakeShake(network, make(shape))

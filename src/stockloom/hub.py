@@ -1,0 +1,123 @@
+"""Finding saved models and panels by folder, name or Hub id; their cards; and pushing them."""
+
+import json
+import re
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from stockloom.errors import InputError, listing
+from stockloom.outputs import MANIFEST, PathLike, read_manifest, write_manifest
+from stockloom.progress import log
+from stockloom.resources import PACKAGE, resource
+
+SHIPPED = PACKAGE / "checkpoints"
+HUB_OPTIONS = ("revision", "cache_dir", "token", "local_files_only", "force_download")
+# Nothing else is fetched, so a downloaded model can bring neither code nor a pickle.
+SAFE_FILES = ["*.json", "*.safetensors", "*.arrow", "*.parquet", "README.md"]
+
+
+def looks_like_repo_id(name: object) -> bool:
+    """`owner/name`, where `owner` is not a folder here: a mistyped path must not reach the network."""
+    return isinstance(name, str) and bool(re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name)) and not Path(name).parent.exists()
+
+
+def _repo_type(kind: str) -> str:
+    return "dataset" if kind == "panel" else "model"
+
+
+def _first_line(error: BaseException) -> str:
+    return (str(error).strip().splitlines() or [type(error).__name__])[0]
+
+
+def locate(name: PathLike, kind: str, options: dict[str, Any] | None = None) -> tuple[Path, dict[str, Any]]:
+    """The folder and manifest of a local folder, a shipped checkpoint or a Hub repo.
+
+    Takes the Hub's keywords (`revision`, `token` and so on) out of `options`.
+    """
+    hub_options = {key: options.pop(key) for key in HUB_OPTIONS if options and key in options}
+    shipped = {path.parent.name: path.parent for path in sorted(SHIPPED.glob(f"*/{MANIFEST}"))}
+    folder = Path(name).expanduser()
+    if str(name) in shipped and not (folder / MANIFEST).is_file():
+        folder = shipped[str(name)]
+    elif not folder.exists() and looks_like_repo_id(name):
+        from huggingface_hub import snapshot_download
+
+        try:
+            found = snapshot_download(str(name), repo_type=_repo_type(kind), allow_patterns=SAFE_FILES, **hub_options)
+        except Exception as error:  # the client raises many unrelated types
+            raise InputError(
+                f"{name} is no folder here, and the Hub did not give it ({_first_line(error)}). Check the name; "
+                "for a private repo, run `hf auth login`."
+            ) from error
+        folder = Path(str(found))
+    elif not folder.exists():
+        ours = [key for key, path in shipped.items() if read_manifest(path)["kind"] == kind]
+        raise InputError(f"There is no {kind} at {name}." + (f" Shipped ones: {listing(ours)}." if ours else ""))
+    return folder, read_manifest(folder, kind)
+
+
+@contextmanager
+def opening(folder: Path) -> Iterator[None]:
+    """Turn whatever a library raises on a broken file into one message."""
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(
+            f"{folder} is damaged or incomplete ({_first_line(error)}). Copy, download or make it again."
+        ) from error
+
+
+def write_card(folder: Path, kind: str, facts: dict[str, Any]) -> None:
+    """Write the manifest, and the card that is made from it."""
+    from jinja2 import Environment, FileSystemLoader
+
+    write_manifest(folder, kind, facts=facts)
+    templates = Environment(loader=FileSystemLoader(resource("model_cards")), trim_blocks=True, keep_trailing_newline=True)
+    card = templates.get_template("template.md").render(kind=kind, facts=json.loads(json.dumps(facts, default=str)))
+    (folder / "README.md").write_text(card, "utf-8")
+
+
+def push(folder: PathLike, repo: str, public: bool = False, token: str | None = None) -> str:
+    """Upload a saved model or panel in one commit and return its address. Only files that stockloom wrote go up."""
+    from huggingface_hub import HfApi
+
+    folder = Path(folder)
+    manifest = read_manifest(folder)
+    if manifest["kind"] not in ("editor", "forecaster", "generator", "panel"):
+        raise InputError(f"{folder} is of kind '{manifest['kind']}'. Only models and panels can be pushed.")
+    api, repo_type = HfApi(token=token), _repo_type(manifest["kind"])
+    files = manifest.get("files") or ["*config.json", "*.safetensors", "model_index.json", "tokenizer.json"]
+    try:
+        url = api.create_repo(repo, repo_type=repo_type, private=not public, exist_ok=True)
+        if not public and not api.repo_info(url.repo_id, repo_type=repo_type).private:
+            raise InputError(f"{repo} already exists and is public. Pass --public to push there, or choose a new name.")
+        patterns = [*files, MANIFEST, "README.md"]
+        api.upload_folder(repo_id=url.repo_id, repo_type=repo_type, folder_path=folder, allow_patterns=patterns)
+    except InputError:
+        raise
+    except Exception as error:  # the client raises many unrelated types
+        refused = getattr(getattr(error, "response", None), "status_code", None) in (401, 403)
+        advice = "The Hub refused the token: run `hf auth login` with one that can write. " if refused else ""
+        raise InputError(
+            f"The push failed ({_first_line(error)}). {advice}Nothing here was changed. "
+            f"Retry with: stockloom push {folder} {repo}{' --public' * public}"
+        ) from error
+    log.info("Pushed to %s (%s).", url, "public" if public else "private")
+    return str(url)
+
+
+class Pushable:
+    """`push_to_hub` for anything with `save_pretrained`. Unlike the libraries' own, it is private by default."""
+
+    def push_to_hub(self, repo_id: str, private: bool = True, token: str | None = None) -> str:
+        with tempfile.TemporaryDirectory() as folder:
+            self.save_pretrained(folder)  # type: ignore[attr-defined]
+            try:
+                return push(folder, repo_id, public=not private, token=token)
+            except InputError as error:
+                raise InputError(re.sub("Retry with: .*", "Call push_to_hub again to retry.", str(error))) from error

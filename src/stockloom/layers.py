@@ -1,0 +1,33 @@
+"""Layers that several models use."""
+
+import torch
+from torch import nn
+
+
+def zeroed(layer: nn.Linear) -> nn.Linear:
+    for parameter in layer.parameters():
+        nn.init.zeros_(parameter)
+    return layer
+
+
+def sinusoids(positions: torch.Tensor, width: int) -> torch.Tensor:
+    """Sine and cosine features (..., width) with wavelengths up to 10,000."""
+    frequencies = 10_000 ** -(torch.arange(0, width, 2, device=positions.device) / width)
+    angles = positions.float()[..., None] * frequencies
+    return torch.stack([angles.sin(), angles.cos()], -1).flatten(-2)[..., :width]
+
+
+def short_attention(query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, heads: int) -> torch.Tensor:
+    """Unmasked attention over (B, T, width). For a window's few days, plain products beat the fused kernels."""
+    query, key, value = (part.unflatten(-1, (heads, -1)).transpose(1, 2) for part in (query, key, value))
+    weights = (query @ key.mT * query.shape[-1] ** -0.5).softmax(-1)
+    return (weights.to(value.dtype) @ value).transpose(1, 2).flatten(2)
+
+
+def fast_noise(like: torch.Tensor) -> torch.Tensor:
+    """Standard normal noise. A CPU draws it slowly, so each row is a random stretch of one pool, drawn afresh."""
+    width = like[0].numel()
+    if like.is_cuda or like.numel() <= 1 << 16:
+        return torch.randn_like(like)
+    pool = torch.randn((1 << 15) + width).to(like.dtype)
+    return pool.unfold(0, width, 1)[torch.randint(1 << 15, (len(like),))].view_as(like).to(like.device)

@@ -1,0 +1,168 @@
+"""Outputs that appear whole or not at all, and never replace a user's files unasked."""
+
+import hashlib
+import json
+import os
+import re
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import pandas as pd
+
+from stockloom.errors import InputError
+
+MANIFEST = "stockloom.json"
+FORMAT = 1
+FORMULA_START = re.compile(r"^(?='*[=+\-@\t\r])")
+PathLike: TypeAlias = str | os.PathLike[str]
+
+
+def fingerprint(*parts: Any) -> str:
+    return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()[:16]
+
+
+def write_json(path: Path, content: Any) -> None:
+    with whole_file(path, overwrite=True) as temporary:
+        temporary.write_text(json.dumps(content, indent=1, ensure_ascii=False, default=str) + "\n", "utf-8")
+
+
+def write_manifest(folder: Path, kind: str, **facts: Any) -> None:
+    write_json(folder / MANIFEST, {"kind": kind, "format": FORMAT, **facts})
+
+
+def read_manifest(folder: Path, kind: str | None = None) -> dict[str, Any]:
+    """What a saved folder says of itself. Refuses another kind, a newer format or a damaged file."""
+    if not (folder / MANIFEST).is_file():
+        raise InputError(f"{folder} is not a saved stockloom {kind or 'model or panel'}: it has no {MANIFEST}.")
+    try:
+        manifest = json.loads((folder / MANIFEST).read_text("utf-8"))
+        found, version = manifest["kind"], int(manifest["format"])
+    except (ValueError, KeyError, TypeError) as error:
+        raise InputError(f"{folder / MANIFEST} is damaged. Restore it, or make the folder again.") from error
+    if version > FORMAT:
+        raise InputError(f"{folder} has format {version}, but this stockloom reads up to {FORMAT}. Upgrade stockloom.")
+    if kind is not None and found != kind:
+        raise InputError(f"{folder} is of kind '{found}', but kind '{kind}' is needed here.")
+    return manifest
+
+
+def require_new_file(path: PathLike, overwrite: bool) -> None:
+    if Path(path).is_dir():
+        raise InputError(f"{path} is a folder. Give the name of a file.")
+    if Path(path).exists() and not overwrite:
+        raise InputError(f"{path} already exists. Choose another name, or pass --overwrite.")
+
+
+@contextmanager
+def whole_file(path: PathLike, overwrite: bool = False) -> Iterator[Path]:
+    """Yield a temporary path that takes the name `path` once it is written."""
+    path = Path(path)
+    require_new_file(path, overwrite)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    temporary = path.with_name(f".{path.name}.writing")
+    try:
+        yield temporary
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def write_table(table: pd.DataFrame, path: PathLike, overwrite: bool = False) -> None:
+    """Write Parquet or CSV, by suffix. In a CSV, text that a spreadsheet would run gets a leading apostrophe."""
+    with whole_file(path, overwrite) as temporary:
+        if Path(path).suffix.lower() == ".parquet":
+            table.to_parquet(temporary, index=False)
+            return
+        texts = table.select_dtypes(["object", "str", "category"])
+        safe = {name: texts[name].astype("str").str.replace(FORMULA_START, "'", regex=True) for name in texts}
+        table.assign(**safe).to_csv(temporary, index=False)
+
+
+def process_rank() -> tuple[int, int]:
+    """This process's index and the number of processes under `accelerate launch`."""
+    return int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
+
+
+def wait_for_everyone() -> None:
+    if process_rank()[1] > 1:
+        from accelerate import PartialState
+
+        PartialState().wait_for_everyone()
+
+
+class OutputFolder:
+    """A folder that is built as `<out>.partial` and renamed when it is whole.
+
+    With a `run` fingerprint the partial folder survives an interruption, the same run resumes in it and any other
+    run is refused. `finished` says that `out` already holds this very run.
+    """
+
+    def __init__(self, out: PathLike, overwrite: bool = False, run: str | None = None) -> None:
+        self.out, self.overwrite, self.run = Path(out).resolve(), overwrite, run
+        self.partial = self.out.with_name(self.out.name + ".partial")
+        self.finished = False
+        if self.out.is_file():
+            raise InputError(f"{out} is a file. Give the name of a folder.")
+        if self.out == Path.cwd():
+            raise InputError("The output cannot be the current folder. Give the name of a new one.")
+        if self.out.is_dir() and any(self.out.iterdir()):
+            if not (self.out / MANIFEST).is_file():
+                raise InputError(f"{out} holds files that stockloom did not write. Choose another folder.")
+            self.finished = not overwrite and run is not None and read_manifest(self.out).get("run") == run
+            if not (overwrite or self.finished):
+                raise InputError(f"{out} already holds a result. Choose another folder, or pass --overwrite.")
+
+    @contextmanager
+    def writing(self) -> Iterator[Path]:
+        """Yield the partial folder. The caller writes a manifest into it; `scratch/` is dropped at the end."""
+        main = process_rank()[0] == 0
+        if main:
+            self._open()
+        wait_for_everyone()
+        try:
+            yield self.partial
+        except BaseException:
+            progress = [path for path in self.partial.rglob("*") if path.is_file() and path.name != "run.json"]
+            if main and not (self.run and progress):
+                shutil.rmtree(self.partial, ignore_errors=True)
+            raise
+        wait_for_everyone()
+        if main:
+            self._publish()
+        wait_for_everyone()
+
+    def _open(self) -> None:
+        marker = self.partial / "scratch" / "run.json"
+        if marker.is_file():
+            earlier = json.loads(marker.read_text())
+            if earlier is not None and earlier == self.run:
+                return
+            if earlier is not None and not self.overwrite:
+                raise InputError(
+                    f"{self.partial} holds an unfinished run with other data or settings. Repeat that command to "
+                    "resume it, or pass --overwrite to start afresh."
+                )
+            shutil.rmtree(self.partial)
+        elif any(path.is_file() and path.suffix != ".writing" for path in self.partial.rglob("*")):
+            raise InputError(f"{self.partial} holds files that stockloom did not write. Move it, or change --out.")
+        write_json(marker, self.run)
+
+    def _publish(self) -> None:
+        written = [path.relative_to(self.partial) for path in self.partial.rglob("*") if path.is_file()]
+        files = sorted(path.as_posix() for path in written if path.parts[0] != "scratch")
+        write_json(self.partial / MANIFEST, read_manifest(self.partial) | {"run": self.run, "files": files})
+        replaced = self.partial / "scratch" / "replaced"
+        if self.out.is_dir():
+            ours = {MANIFEST, *read_manifest(self.out).get("files", [])} if (self.out / MANIFEST).is_file() else set()
+            for path in self.out.rglob("*"):  # what the user added to the old result moves into the new one
+                name = path.relative_to(self.out)
+                if path.is_file() and name.as_posix() not in ours and name.parts[0] != "scratch":
+                    (self.partial / name).parent.mkdir(parents=True, exist_ok=True)
+                    shutil.copy2(path, self.partial / name)
+            shutil.rmtree(replaced, ignore_errors=True)
+            self.out.rename(replaced)
+        self.partial.rename(self.out)
+        shutil.rmtree(self.out / "scratch")

@@ -1,0 +1,68 @@
+"""A simulated market with sectors, suspensions, fat tails and a planted signal of known strength."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+SIGNAL_DAYS = 20
+
+
+@dataclass
+class SimulatedMarket:
+    """`truth` scores each stock and day by the planted signal itself: no forecaster can do better."""
+
+    prices: pd.DataFrame
+    members: pd.DataFrame
+    sectors: pd.DataFrame
+    truth: pd.DataFrame
+
+
+def simulate_market(stocks: int = 200, days: int = 1000, signal: float = 0.06, seed: int = 0) -> SimulatedMarket:
+    """Simulate daily bars from 2015 on. The universe `core` holds a quarter of the stocks at any time.
+
+    The signal is a reversal: a stock's own expected return is `-signal` daily standard deviations for each standard
+    deviation of its own last 20 days. With `signal=0` no return can be predicted.
+    """
+    random = np.random.default_rng(seed)
+    calendar = pd.bdate_range("2015-01-05", periods=days)
+    symbols = np.array([f"SIM{index:04d}" for index in range(stocks)])
+    sector = np.arange(stocks) % 6
+
+    def fat(*shape: int) -> np.ndarray:
+        return random.standard_t(5, shape) * np.sqrt(3 / 5)
+
+    own, expected, volatility = np.zeros((3, days, stocks))
+    variance, shocks = np.ones(stocks), fat(days, stocks)
+    for day in range(days):
+        volatility[day] = 0.015 * np.sqrt(variance)
+        own[day] = shocks[day] * np.sqrt(variance) + (expected[day - 1] if day else 0)
+        expected[day] = -signal * own[max(0, day + 1 - SIGNAL_DAYS) : day + 1].sum(0) / np.sqrt(SIGNAL_DAYS)
+        variance = 0.05 + variance * (0.89 + 0.06 * shocks[day] ** 2)
+    returns = np.clip(0.015 * own + 0.008 * fat(days, 1) + 0.005 * fat(days, 6)[:, sector], -0.2, 0.2)
+    close = random.uniform(10, 80, stocks) * np.cumprod(1 + returns, 0)
+    open_ = close / (1 + 0.7 * returns) * np.exp(0.3 * volatility * random.normal(size=close.shape))
+    wicks = np.exp(0.4 * volatility * random.exponential(size=(2, days, stocks)))
+    volume = np.exp(random.normal(13, 1, stocks) + 0.25 * np.abs(own) + 0.3 * random.normal(size=close.shape))
+
+    traded = np.ones((days, stocks), bool)
+    for stock in range(stocks):
+        if stock % 10 == 9:
+            traded[: random.integers(days // 3), stock] = False  # a late listing
+        for start in random.integers(days, size=random.poisson(days / 700)):
+            traded[start : start + random.integers(1, 12), stock] = False
+    stock, day = np.nonzero(traded.T)
+    keys = pd.DataFrame({"date": calendar[day], "symbol": symbols[stock]})
+    high, low = np.maximum(open_, close) * wicks[0], np.minimum(open_, close) / wicks[1]
+    fields = {"open": open_, "high": high, "low": low, "close": close, "volume": volume.round()}
+
+    size, swapped, middle = stocks // 4, stocks // 20, days // 2
+    members = pd.DataFrame({"universe": "core", "symbol": symbols[: size + swapped]})
+    members["start"] = np.where(members.index < size, calendar[0], calendar[middle])
+    members["end"] = np.where(members.index < swapped, calendar[middle - 1], calendar[-1])
+    return SimulatedMarket(
+        keys.assign(**{name: values[day, stock].astype(np.float32) for name, values in fields.items()}),
+        members.astype({"start": "M8[ns]", "end": "M8[ns]"}),
+        pd.DataFrame({"symbol": symbols, "sector": [f"Sector {index + 1}" for index in sector]}),
+        keys.assign(score=expected[day, stock]),
+    )

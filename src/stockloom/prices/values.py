@@ -1,0 +1,194 @@
+"""Dates, numbers and symbols as people write them. What can be read two ways is refused."""
+
+import re
+from collections.abc import Mapping
+from datetime import date
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from stockloom.errors import InputError
+from stockloom.threads import thread_map
+
+NOT_A_DAY = np.datetime64("NaT", "D")
+MISSING = pa.array(["", "-", "--", "—", "–", ".", "?", "na", "n/a", "#n/a", "nan", "null", "none", "\\n", "nat"])
+_CLOCK = re.compile(r"([T\s]+\d{1,2}:\d\d.*|(?<=\d{8})\s?\d{6})$")
+_THREE_NUMBERS = re.compile(r"(\d{1,4})\s*[-/. 年]\s*(\d{1,2})\s*[-/. 月]\s*(\d{1,4})[日.]?")
+_DECORATION = r"(?i)[\s\x{a0}\x{202f}'’$€£¥￥₹元\x22=]|^(us|hk|r)\$|usd|eur|cny|rmb|gbp|inr"
+_MULTIPLIERS = {"k": 1e3, "m": 1e6, "b": 1e9, "万": 1e4, "亿": 1e8}
+# A mark is the decimal one if three digits do not follow it, or if what precedes it cannot be a group of thousands.
+_DECIMAL_EVIDENCE = r"{0}(\d{{1,2}}|\d{{4,}})(\D|$)|(^|[^\d.,])(0|\d{{4,}})?{0}\d|\d{1}\d{{3}}[.,]\d"
+
+
+def is_text(column: pa.ChunkedArray) -> bool:
+    return bool(pa.types.is_string(column.type) or pa.types.is_large_string(column.type))
+
+
+def distinct(column: pa.ChunkedArray) -> tuple[pa.Array, np.ndarray]:
+    """A column's distinct values, and each row's index among them. A null's index is one past the last."""
+    encoded = (column if pa.types.is_dictionary(column.type) else column.dictionary_encode()).combine_chunks()
+    return encoded.dictionary, encoded.indices.cast(pa.int32()).fill_null(len(encoded.dictionary)).to_numpy()
+
+
+def parse_text(column: pa.ChunkedArray) -> pd.Categorical:
+    """Trimmed text, with a spreadsheet's guards against formulas removed. An empty cell is missing."""
+    values, codes = distinct(column)
+    texts = ["" if text is None else text.strip() for text in values.cast(pa.string()).to_pylist()]
+    texts = [re.sub(r"""^'(?='*[=+\-@]|\d+$)|^="(.*)"$""", r"\1", text) if text[:1] in "'=" else text for text in texts]
+    cleaned = pd.Categorical([text or None for text in [*texts, ""]])
+    return pd.Categorical.from_codes(cleaned.codes[codes], dtype=cleaned.dtype, validate=False)
+
+
+def _day(year: int, month: int, day: int) -> np.datetime64:
+    if year < 100:
+        year += 2000 if year <= date.today().year % 100 + 1 else 1900
+    try:
+        return np.datetime64(date(year, month, day)) if 1700 < year < 2200 else NOT_A_DAY
+    except ValueError:
+        return NOT_A_DAY
+
+
+def _day_from_number(number: float) -> np.datetime64:
+    if 17e6 < number < 22e6:
+        return _day(int(number) // 10_000, int(number) // 100 % 100, int(number) % 100)
+    if 10_000 < number < 80_000:  # a spreadsheet's serial day
+        return np.datetime64("1899-12-30") + int(number)
+    for per_second in (1, 1e3, 1e6, 1e9):
+        if 1e8 < number / per_second < 5e9:
+            return np.datetime64(int(number / per_second // 86_400), "D")
+    return NOT_A_DAY
+
+
+def _days_in_one_order(triples: list[tuple[str, ...]], order: str | None, origin: str) -> np.ndarray:
+    """Read dates such as 01/02/2024 in the one order of day, month and year that fits them all."""
+    short_years = all(len(triple[2]) <= 2 for triple in triples)
+    orders = [order] if order else ["dmy", "mdy", "ymd"][: 2 + short_years]
+    readings = {
+        name: np.array([_day(*(int(triple[name.index(part)]) for part in "ymd")) for triple in triples])
+        for name in orders
+    }
+    valid = {name: days for name, days in readings.items() if not np.isnat(days).any()}
+    if not valid:
+        days = min(readings.values(), key=lambda days: np.isnat(days).sum())
+        example = "/".join(triples[int(np.isnat(days).argmax())])
+        raise InputError(f"{origin}: the date {example} does not fit the order of day and month of the other dates.")
+    if "ymd" in valid and len(triples) >= 20:  # a wrong year scatters trading days over weekends
+        valid = {name: days for name, days in valid.items() if np.is_busday(days).all()} or valid
+    first, *others = valid.values()
+    for days in others:
+        if (days != first).any():
+            at = int((days != first).argmax())
+            raise InputError(
+                f"{origin}: the date {'/'.join(triples[at])} could be {first[at]} or {days[at]}. "
+                f"Settle it with --date-order {' or '.join(valid)}."
+            )
+    return first
+
+
+def parse_dates(column: pa.ChunkedArray, order: str | None, origin: str) -> np.ndarray:
+    """Days as `datetime64[D]`, in the file's own time zone. A cell that is no date becomes NaT."""
+    if pa.types.is_timestamp(column.type) and column.type.tz:
+        column = pc.local_timestamp(column)
+    if pa.types.is_timestamp(column.type) or pa.types.is_date(column.type):
+        return column.to_numpy().astype("datetime64[D]")
+    values, codes = distinct(column)
+    try:
+        return np.append(values.cast(pa.string()).cast(pa.date32()).to_numpy(False), NOT_A_DAY)[codes]
+    except pa.ArrowInvalid:
+        pass
+    days = np.full(len(values) + 1, NOT_A_DAY)
+    unordered, spelled = {}, {}
+    for index, value in enumerate(values.to_pylist()):
+        text = _CLOCK.sub("", str(value).strip(" '\"=\xa0"))
+        if match := _THREE_NUMBERS.fullmatch(text):
+            if len(match[1]) == 4:
+                days[index] = _day(*map(int, match.groups()))
+            else:
+                unordered[index] = match.groups()
+        elif re.fullmatch(r"\d+(\.\d+)?", text):
+            days[index] = _day_from_number(float(text))
+        elif len(text) < 40 and len(re.findall(r"\d+", text)) == 2 and re.search("[A-Za-z]{3}", text):
+            spelled[index] = text
+    if unordered:
+        days[list(unordered)] = _days_in_one_order(list(unordered.values()), order, origin)
+    if spelled:
+        parsed = pd.to_datetime(list(spelled.values()), format="mixed", dayfirst=True, errors="coerce")
+        days[list(spelled)] = [NOT_A_DAY if day is pd.NaT else _spelled_day(day) for day in parsed]
+    return days[codes]
+
+
+def _spelled_day(day: pd.Timestamp) -> np.datetime64:
+    """pandas puts two-digit years up to 50 years ahead."""
+    return _day(day.year - 100 * (day.year > date.today().year + 1), day.month, day.day)
+
+
+def _decimal_mark(columns: list[pa.ChunkedArray], separator: str, origin: str) -> str:
+    cells = pa.chunked_array([chunk for column in columns for chunk in column.cast(pa.string()).chunks], pa.string())
+
+    def example(pattern: str) -> str | None:
+        for sample in (cells.take(np.linspace(0, len(cells) - 1, 2000).astype(int)), cells):
+            if len(found := sample.filter(pc.match_substring_regex(sample, pattern))):
+                return str(found[0])
+        return None
+
+    if not len(cells) or (marked := example("[.,]")) is None:
+        return "."
+    if example(_DECIMAL_EVIDENCE.format(r"\.", ",")):
+        return "."
+    if example(_DECIMAL_EVIDENCE.format(",", r"\.")):
+        return ","
+    marks = [mark for mark in ".," if example(re.escape(mark))]
+    if marks == ["."] and separator == ",":
+        return "."
+    if len(marks) == 1 and example(r"^\d{4,}$"):  # thousands are not grouped here, so the mark is decimal
+        return marks[0]
+    raise InputError(
+        f"{origin}: in the number {marked} the mark could be decimal or could group thousands. "
+        "Settle it with --decimal . or --decimal ,"
+    )
+
+
+def _spelled_numbers(text: pa.ChunkedArray, decimal: str, name: str, origin: str) -> np.ndarray:
+    point, group = (r"\.", ",") if decimal == "." else (",", r"\.")
+    pattern = rf"^[-+]?(\d*|\d{{1,3}}({group}\d{{2,3}})*{group}\d{{3}})({point}\d*)?(e[-+]?\d+)?[kmb万亿]?$|^-?inf$"
+    text = pc.if_else(pc.is_in(text, MISSING.cast(text.type)), None, text)
+    wrong = text.filter(pc.invert(pc.and_(*(pc.match_substring_regex(text, rule) for rule in (pattern, r"\d|inf")))))
+    if len(wrong):
+        raise InputError(
+            f"{origin}: {str(wrong[0])!r} in the {name} column is not a number with '{decimal}' as its decimal mark."
+        )
+    digits = pc.replace_substring(pc.replace_substring_regex(text, rf"{group}|[kmb万亿]$|^\+", ""), ",", ".")
+    suffix = pc.index_in(pc.utf8_slice_codeunits(text, -1), pa.array(list(_MULTIPLIERS), text.type)).fill_null(-1)
+    return digits.cast(pa.float64()).to_numpy() * np.array([*_MULTIPLIERS.values(), 1.0])[suffix.to_numpy()]
+
+
+def _plain_numbers(column: pa.ChunkedArray) -> np.ndarray | None:
+    try:
+        return (column if column.type == pa.float32() else column.cast(pa.float64(), safe=False)).to_numpy()
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+        return None
+
+
+def parse_numbers(
+    columns: Mapping[str, pa.ChunkedArray], decimal: str | None, separator: str, origin: str
+) -> dict[str, np.ndarray]:
+    """Floats, with NaN where a cell is missing. One decimal mark serves the whole table."""
+    plain = dict(zip(columns, thread_map(_plain_numbers, columns.values()), strict=True))
+    numbers = {name: values for name, values in plain.items() if values is not None}
+    all_plain = len(numbers) == len(columns)
+    if all_plain and decimal != "," and separator == ",":
+        return numbers
+    texts = {}
+    for name, column in columns.items():
+        if name not in numbers:
+            lower = pc.replace_substring(pc.utf8_lower(column.cast(pa.string())), "−", "-")
+            texts[name] = pc.replace_substring_regex(pc.replace_substring_regex(lower, _DECORATION, ""), r"^\((.*)\)$", r"-\1")  # fmt: skip
+        elif is_text(column):
+            texts[name] = column
+    decimal = decimal or _decimal_mark(list(texts.values()), separator, origin)
+    for name, text in texts.items():
+        if name not in numbers or decimal == ",":
+            numbers[name] = _spelled_numbers(pc.utf8_lower(text), decimal, name, origin)
+    return {name: numbers[name] for name in columns}

@@ -1,0 +1,35 @@
+"""Messages and progress bars, on standard error."""
+
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+
+log = logging.getLogger("stockloom")
+console = Console(stderr=True, highlight=False)
+_bars = Progress(
+    TextColumn("{task.description}", markup=False),
+    BarColumn(),
+    TaskProgressColumn(),
+    TimeRemainingColumn(),
+    TextColumn("{task.fields[note]}", markup=False),
+    console=console,
+    transient=True,
+    redirect_stdout=False,
+)
+
+
+@contextmanager
+def progress(description: str, total: float, completed: float = 0) -> Iterator[Callable[..., None]]:
+    """Yield `advance(amount, note)`. Bars nest, and are drawn only on a terminal."""
+    task = _bars.add_task(description, total=total, completed=completed, note="")
+    if console.is_terminal:
+        _bars.start()
+    try:
+        yield lambda amount=1, note="": _bars.update(task, advance=amount, note=note)
+    finally:
+        _bars.remove_task(task)
+        if console.is_terminal and not _bars.tasks:
+            _bars.stop()
