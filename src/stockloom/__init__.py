@@ -22,11 +22,13 @@ _MODULE_OF = {
     "rank": "forecasters.ranking",
     "PriceGenerationPipeline": "generator.pipeline",
     "train_generator": "generator.train",
-    "backtest": "commands",
-    "compare": "commands",
-    "generate": "commands",
-    "assess": "commands",
-    "demo": "commands",
+    "backtest": "commands.backtest",
+    "compare": "commands.compare",
+    "generate": "commands.generate",
+    "assess": "commands.generate",
+    "demo": "commands.demo",
+    "Arm": "studies.arms",
+    "ReadOptions": "prices.options",
     "push": "hub",
 }
 __all__ = list(_MODULE_OF)

@@ -32,4 +32,6 @@ def import_extra(name: str) -> ModuleType:
     try:
         return import_module(name)
     except ImportError as error:
-        raise InputError(f"This needs {name}, from the '{extra}' extra: pip install '.[{extra}]' in a clone.") from error
+        raise InputError(
+            f"This needs {name}, from the '{extra}' extra: pip install '.[{extra}]' in a clone."
+        ) from error

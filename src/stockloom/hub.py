@@ -77,8 +77,12 @@ def write_card(folder: Path, kind: str, facts: dict[str, Any]) -> None:
     from jinja2 import Environment, FileSystemLoader
 
     write_manifest(folder, kind, facts=facts)
-    templates = Environment(loader=FileSystemLoader(resource("model_cards")), trim_blocks=True, keep_trailing_newline=True)
-    card = templates.get_template("template.md").render(kind=kind, facts=json.loads(json.dumps(facts, default=str)))
+    templates = Environment(
+        loader=FileSystemLoader(resource("model_cards")), trim_blocks=True, keep_trailing_newline=True
+    )
+    card = templates.get_template("template.md").render(
+        kind=kind, name=facts.get("name", "MODEL"), facts=json.loads(json.dumps(facts, default=str))
+    )
     (folder / "README.md").write_text(card, "utf-8")
 
 

@@ -1,5 +1,7 @@
 """Layers that several models use."""
 
+import math
+
 import torch
 from torch import nn
 
@@ -12,7 +14,7 @@ def zeroed(layer: nn.Linear) -> nn.Linear:
 
 def sinusoids(positions: torch.Tensor, width: int) -> torch.Tensor:
     """Sine and cosine features (..., width) with wavelengths up to 10,000."""
-    frequencies = 10_000 ** -(torch.arange(0, width, 2, device=positions.device) / width)
+    frequencies = (-math.log(10_000) * torch.arange(0, width, 2, device=positions.device) / width).exp()
     angles = positions.float()[..., None] * frequencies
     return torch.stack([angles.sin(), angles.cos()], -1).flatten(-2)[..., :width]
 
@@ -31,3 +33,11 @@ def fast_noise(like: torch.Tensor) -> torch.Tensor:
         return torch.randn_like(like)
     pool = torch.randn((1 << 15) + width).to(like.dtype)
     return pool.unfold(0, width, 1)[torch.randint(1 << 15, (len(like),))].view_as(like).to(like.device)
+
+
+def day_mlp(factors: int, window: int, width: int, day_width: int = 48) -> nn.Sequential:
+    """Features (B, width) of windows: one small layer shared by the days, then two layers across them."""
+    return nn.Sequential(
+        nn.Linear(factors, day_width), nn.ReLU(), nn.Flatten(),
+        nn.Linear(window * day_width, width), nn.ReLU(), nn.Linear(width, width), nn.ReLU(),
+    )  # fmt: skip

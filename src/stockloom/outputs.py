@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 import os
 import re
 import shutil
@@ -10,6 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeAlias
 
+import numpy as np
 import pandas as pd
 
 from stockloom.errors import InputError
@@ -24,9 +26,19 @@ def fingerprint(*parts: Any) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()[:16]
 
 
+def _as_json(content: Any) -> Any:
+    """JSON has no NaN or infinity, so those become null."""
+    if isinstance(content, dict):
+        return {key: _as_json(value) for key, value in content.items()}
+    if isinstance(content, list | tuple):
+        return list(map(_as_json, content))
+    content = content.item() if isinstance(content, np.number) else content
+    return None if isinstance(content, float) and not math.isfinite(content) else content
+
+
 def write_json(path: Path, content: Any) -> None:
     with whole_file(path, overwrite=True) as temporary:
-        temporary.write_text(json.dumps(content, indent=1, ensure_ascii=False, default=str) + "\n", "utf-8")
+        temporary.write_text(json.dumps(_as_json(content), indent=1, ensure_ascii=False, default=str) + "\n", "utf-8")
 
 
 def write_manifest(folder: Path, kind: str, **facts: Any) -> None:
@@ -79,6 +91,11 @@ def write_table(table: pd.DataFrame, path: PathLike, overwrite: bool = False) ->
         texts = table.select_dtypes(["object", "str", "category"])
         safe = {name: texts[name].astype("str").str.replace(FORMULA_START, "'", regex=True) for name in texts}
         table.assign(**safe).to_csv(temporary, index=False)
+
+
+def free_bytes(path: PathLike) -> int:
+    """Room on the disk that `path` would be written to."""
+    return shutil.disk_usage(next(parent for parent in Path(path).resolve().parents if parent.exists())).free
 
 
 def process_rank() -> tuple[int, int]:

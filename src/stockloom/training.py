@@ -13,6 +13,7 @@ from typing import Any, Self
 
 import numpy as np
 import torch
+import xxhash
 from accelerate import Accelerator
 from accelerate.state import AcceleratorState
 from safetensors import SafetensorError, safe_open
@@ -26,6 +27,7 @@ from stockloom.progress import progress
 # The random streams restart from the seed and the step every SEGMENT steps. The loss is read, and a checkpoint may
 # be written, only there: so a GPU is never waited for in between, and a checkpoint needs no random state.
 SEGMENT = 50
+MAX_DECAY = 20.0
 
 
 @dataclass(frozen=True)
@@ -85,12 +87,14 @@ def choose_precision() -> str:
         return chosen
     if torch.cuda.is_available():
         return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
-    return "bf16" if torch.cpu._is_avx512_bf16_supported() and not torch.backends.mps.is_available() else "no"
+    return "bf16" if torch.cpu._is_avx512_bf16_supported() else "no"
 
 
 def get_accelerator() -> Accelerator:
     # Accelerate keeps one state for the process: where the caller has set it up, that one holds.
-    return Accelerator() if AcceleratorState._shared_state else Accelerator(mixed_precision=choose_precision())
+    if AcceleratorState._shared_state:
+        return Accelerator()
+    return Accelerator(mixed_precision=choose_precision(), cpu=not torch.cuda.is_available())
 
 
 def compute_dtype(device: torch.device) -> torch.dtype:
@@ -136,7 +140,9 @@ def _save(path: Path, state: dict[str, torch.Tensor], record: dict[str, Any]) ->
         try:
             save_file(tensors, temporary, {"record": json.dumps(record)})
         except SafetensorError as error:
-            raise OSError(f"Could not write {path} ({error}). The last checkpoint is intact; rerun to resume") from error
+            raise OSError(
+                f"Could not write {path} ({error}). The last checkpoint is intact; rerun to resume"
+            ) from error
 
 
 def _restore(path: Path, state: dict[str, torch.Tensor]) -> dict[str, Any]:
@@ -249,3 +255,21 @@ def train(
     optimizer.zero_grad()
     objective.eval()
     return log
+
+
+def write_loss_log(folder: Path, log: list[dict[str, Any]]) -> None:
+    (folder / "loss_log.jsonl").write_text("".join(json.dumps(entry) + "\n" for entry in log))
+
+
+def weights_digest(*modules: nn.Module | None) -> str:
+    """Tells one set of weights from another, so that a run is not resumed with a different parent or editor."""
+    digest = xxhash.xxh3_64()
+    for module in filter(None, modules):
+        for tensor in module.state_dict().values():
+            digest.update(tensor.detach().cpu().float().flatten().numpy())
+    return digest.hexdigest()
+
+
+def decay_for(at_a_million: float, samples: int) -> float:
+    """Weight decay stands for a fixed prior, so it weighs more against fewer samples."""
+    return min(at_a_million * 1e6 / samples, MAX_DECAY)

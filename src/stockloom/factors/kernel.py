@@ -170,7 +170,9 @@ def _from_sums(sums: Array, close: Array, volume: Array, out: Array) -> None:
 
 
 @compiled
-def _track_peak(x: Array, listed: Array, sign: np.float32, lag: np.float32, peak: Array, best: Array, age: Array) -> None:
+def _track_peak(
+    x: Array, listed: Array, sign: np.float32, lag: np.float32, peak: Array, best: Array, age: Array
+) -> None:
     """Take one older slot into the running peak. As in Qlib, the oldest tie wins, and so does the oldest gap."""
     for t in range(TILE):
         value = sign * x[t]

@@ -1,5 +1,6 @@
 """The panel: one row per stock and traded day, in an Arrow file that `datasets` opens."""
 
+import os
 import shutil
 from collections.abc import Iterator
 from functools import cached_property
@@ -32,7 +33,6 @@ def write_dataset(folder: Path, batches: Iterator[pa.RecordBatch]) -> str:
 
     `save_to_disk` would cut them into chunks of 1,000 rows, and needs the whole table first.
     """
-
 
     digest = xxhash.xxh3_64()
     first = next(batches)
@@ -138,6 +138,10 @@ class Panel(Pushable):
         with OutputFolder(folder).writing() as partial:
             for name in {MANIFEST, *read_manifest(self.folder)["files"]}:
                 shutil.copyfile(self.folder / name, partial / name)
+
+
+def is_panel(source: object) -> bool:
+    return isinstance(source, Panel) or (isinstance(source, str | os.PathLike) and (Path(source) / MANIFEST).is_file())
 
 
 def load_panel(panel: "PathLike | Panel", **hub_options: Any) -> Panel:

@@ -72,8 +72,7 @@ def prepare(
         raise InputError(f"There are {len(features.names):,} factors, above the limit of {MAX_FACTORS:,}.")
     universes = {} if members is None else membership(read_members(members, options), bars)
     universes.pop("all", None)
-    unknown: list[str | None] = [None] * len(bars.symbols)
-    groups = {"sector": unknown, "industry": unknown} if sectors is None else read_sectors(sectors, bars.symbols, options)
+    groups = read_sectors(sectors, bars.symbols, options)
     indices = pd.DataFrame() if benchmark is None else index_closes(read_bars(benchmark, options))
     if alpha158 and ("vwap" not in bars.values or np.isnan(bars["vwap"]).any()):
         log.info("Where a bar has no usable vwap, VWAP0 uses (high + low + close) / 3.")

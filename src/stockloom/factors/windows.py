@@ -1,19 +1,21 @@
 """Samples of a panel, and their windows, gathered on demand."""
 
+import copy
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
 from stockloom.dates import Day, as_day
-from stockloom.errors import InputError
+from stockloom.errors import InputError, require_range
 from stockloom.factors.labels import is_ordinary, rank_within_day
 from stockloom.factors.normalizer import RobustNormalizer
 from stockloom.factors.panel import Panel
 from stockloom.prices.dated import DatedTable
+from stockloom.training import Objective, draw_without_replacement
 
 MIN_TRAINING_DAYS = 20
 
@@ -36,19 +38,16 @@ def sample_rows(bars: DatedTable, window: int, since: Day | None = None, until: 
 
 
 def training_rows(
-    panel: Panel,
-    window: int,
-    until: np.datetime64,
-    since: Day | None = None,
-    universe: str | None = None,
-    drop_threshold: float = 0,
-    drop_percentile: float = 0,
+    panel: Panel, settings: dict[str, Any], until: np.datetime64, since: Day | None = None, universe: str | None = None
 ) -> np.ndarray:
-    """Samples whose label is known by `until`, less the extreme ones."""
-    bars = panel.bars
+    """Samples whose label is known by `until`, less the extreme ones that `settings` drop."""
+    bars, window = panel.bars, settings["window"]
+    require_range("window", window, 1, 250)
     known = bars.slot < np.searchsorted(bars.calendar, until, "right") - panel.label.reach
     rows = np.flatnonzero(sample_rows(bars, window, since) & panel.members(universe) & known & ~np.isnan(panel.labels))
-    rows = rows[is_ordinary(panel.labels[rows], bars.slot[rows], drop_threshold, drop_percentile)]
+    rows = rows[
+        is_ordinary(panel.labels[rows], bars.slot[rows], settings["drop_threshold"], settings["drop_percentile"])
+    ]
     stocks_by_day = np.bincount(bars.slot[rows], minlength=1)
     period = "" if since is None else f"from {as_day(since)} "
     if (days := np.count_nonzero(stocks_by_day)) < MIN_TRAINING_DAYS:
@@ -59,6 +58,16 @@ def training_rows(
     if stocks_by_day.max() < 3:
         raise InputError("Labels are ranks among a day's stocks, so training needs at least 3 stocks.")
     return rows[stocks_by_day[bars.slot[rows]] > 1]
+
+
+def with_history(count: int, earlier: int, *samples: np.ndarray) -> np.ndarray:
+    """The rows of `samples`, and the `earlier` rows before each."""
+    needed = np.zeros(count, bool)
+    for rows in samples:
+        needed[rows] = True
+    for _ in range(earlier):
+        needed[:-1] |= needed[1:]
+    return np.flatnonzero(needed)
 
 
 def group_codes(names: Iterable[str | None], known: Sequence[str]) -> np.ndarray:
@@ -80,20 +89,15 @@ class WindowStore:
     ) -> None:
         self.rows, self.normalizer, self.window = rows, normalizer, window
         self.values = torch.empty(len(rows), len(normalizer.center), dtype=torch.float16)
-        filled = 0
+        filled, on_host = 0, copy.deepcopy(normalizer).cpu()
         for block in blocks:
-            self.values[filled : filled + len(block)] = normalizer(torch.from_numpy(block))
+            self.values[filled : filled + len(block)] = on_host(torch.from_numpy(block))
             filled += len(block)
 
     @classmethod
     def of_panel(cls, panel: Panel, normalizer: RobustNormalizer, window: int, *samples: np.ndarray) -> "WindowStore":
         """Hold just the rows that the windows of these samples need."""
-        needed = np.zeros(len(panel), bool)
-        for rows in samples:
-            needed[rows] = True
-        for _ in range(window - 1):
-            needed[:-1] |= needed[1:]
-        rows = np.flatnonzero(needed)
+        rows = with_history(len(panel), window - 1, *samples)
         return cls(panel.factor_blocks(rows), rows, normalizer, window)
 
     def to(self, device: torch.device) -> "WindowStore":
@@ -106,10 +110,10 @@ class WindowStore:
         return torch.from_numpy(np.searchsorted(self.rows, rows) - self.window + 1).to(self.values.device)
 
     def gather(self, starts: torch.Tensor) -> torch.Tensor:
+        if starts.is_cuda:
+            return self.values[starts[:, None] + torch.arange(self.window, device=starts.device)]
         count, width = self.values.shape
         windows = self.values.as_strided((count - self.window + 1, self.window * width), (width, 1))
-        if starts.is_cuda:
-            return windows[starts].view(-1, self.window, width)
         # torch would first copy the overlapping view; NumPy copies each window as one block.
         return torch.from_numpy(windows.numpy()[starts.numpy()]).view(-1, self.window, width)
 
@@ -175,3 +179,15 @@ class Samples:
     def by_day(self) -> list[np.ndarray]:
         order = np.argsort(self.days, kind="stable")
         return np.split(order, np.flatnonzero(np.diff(self.days[order])) + 1)
+
+
+class SampleObjective(Objective):
+    """An objective over shuffled batches of samples."""
+
+    def __init__(self, samples: Samples, batch_size: int) -> None:
+        super().__init__()
+        require_range("batch_size", batch_size, 2)
+        self.samples, self.batch_size, self.capturable = samples, batch_size, samples.starts.is_cuda
+
+    def draw(self, step: int, seed: int) -> np.ndarray:
+        return draw_without_replacement(len(self.samples), self.batch_size, step, seed)

@@ -7,7 +7,7 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from stockloom.layers import short_attention, sinusoids
+from stockloom.layers import day_mlp, short_attention, sinusoids
 
 
 @dataclass(frozen=True)
@@ -42,13 +42,19 @@ class MLP(Backbone):
     def __init__(self, shape: Shape) -> None:
         super().__init__()
         sizes = [shape.factors * shape.window] + [shape.width] * shape.layers
-        self.body = nn.Sequential()
+        self.body = nn.Sequential(nn.Flatten())
         for inputs, outputs in zip(sizes, sizes[1:], strict=False):
             self.body.extend([nn.Linear(inputs, outputs), nn.LeakyReLU(0.1), nn.Dropout(shape.dropout)])
         self.head = nn.Linear(shape.width, 1)
 
     def encode(self, windows: torch.Tensor, groups: torch.Tensor) -> torch.Tensor:
-        return self.body(windows.flatten(1))
+        return self.body(windows)
+
+
+class DayMLP(MLP):
+    def __init__(self, shape: Shape) -> None:
+        Backbone.__init__(self)
+        self.body, self.head = day_mlp(shape.factors, shape.window, shape.width), nn.Linear(shape.width, 1)
 
 
 class GRU(Backbone):

@@ -9,15 +9,15 @@ import torch
 
 from stockloom.augmenters.base import Augmenter
 from stockloom.errors import require_range
-from stockloom.factors.windows import Batch, Samples
+from stockloom.factors.windows import Batch, SampleObjective, Samples
 from stockloom.forecasters.backbones import Backbone, OwnModule
 from stockloom.forecasters.classical import Classical
 from stockloom.forecasters.networks import Ensemble
 from stockloom.progress import progress
 from stockloom.training import (
-    Objective,
     Schedule,
     compute_dtype,
+    decay_for,
     draw_without_replacement,
     get_accelerator,
     seeded,
@@ -28,16 +28,15 @@ MIN_STEPS = 100
 MAX_STOCKS_PER_DATE = 1024
 
 
-class Forecasting(Objective):
+class Forecasting(SampleObjective):
     """Squared error on the label's rank, with windows augmented afresh in every batch."""
 
     running_loss: torch.Tensor
 
     def __init__(self, network: Backbone, samples: Samples, augmenter: Augmenter | None, batch_size: int) -> None:
-        super().__init__()
-        self.network, self.samples, self.augmenter, self.batch_size = network, samples, augmenter, batch_size
-        self.capturable = samples.starts.is_cuda and not isinstance(network, OwnModule)
-        self.capturable &= augmenter is None or augmenter.capturable
+        super().__init__(samples, batch_size)
+        self.network, self.augmenter = network, augmenter
+        self.capturable &= not isinstance(network, OwnModule) and (augmenter is None or augmenter.capturable)
         self.tracks_loss = augmenter is not None and augmenter.loss_guided
         if self.tracks_loss:
             self.register_buffer("running_loss", samples.labels.square())
@@ -47,7 +46,7 @@ class Forecasting(Objective):
 
     def draw(self, step: int, seed: int) -> np.ndarray:
         if not self.network.cross_sectional:
-            return draw_without_replacement(len(self.samples), self.batch_size, step, seed)
+            return super().draw(step, seed)
         day = self.samples.by_day[draw_without_replacement(len(self.samples.by_day), 1, step, seed)[0]]
         return np.resize(np.random.default_rng([seed, step]).permutation(day), self.batch_size)
 
@@ -57,7 +56,7 @@ class Forecasting(Objective):
             return batch
         with torch.no_grad():
             losses = self.running_loss[indices] if self.tracks_loss else None
-            return batch._replace(windows=self.augmenter(batch, losses))
+            return self.augmenter(batch, losses)
 
     def forward(self, indices: torch.Tensor) -> torch.Tensor:
         batch = self.batch(indices)
@@ -112,14 +111,15 @@ def fit_network(
             objective.to(accelerator.device)
             network.fit(batches(), settings, seed)
         return []
-    schedule = Schedule.of(settings, steps=max(windows // objective.batch_size, 1), seed=seed)
+    decay = decay_for(settings["weight_decay"], max(len(samples), augmenter.samples_behind if augmenter else 0))
+    schedule = Schedule.of(settings, steps=max(windows // objective.batch_size, 1), seed=seed, weight_decay=decay)
     return train(objective, schedule, description, scratch and scratch / "checkpoint.safetensors", shared)
 
 
 @torch.no_grad()
 def score_samples(network: Backbone, samples: Samples) -> np.ndarray:
     """Scores in full precision, on unedited windows."""
-    device = samples.starts.device if not torch.cuda.is_available() else get_accelerator().device
+    device = get_accelerator().device if torch.cuda.is_available() else torch.device("cpu")
     network.to(device).eval()
     size = 2048 if device.type == "cpu" else 32_768
     pieces = samples.by_day if network.cross_sectional else np.array_split(np.arange(len(samples)), -(-len(samples) // size))  # fmt: skip

@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from stockloom.errors import InputError
-from stockloom.forecasters.backbones import ALSTM, GRU, LSTM, MLP, SFM, Backbone, ShakeShake, Shape, Transformer
+from stockloom.forecasters.backbones import ALSTM, GRU, LSTM, MLP, SFM, Backbone, DayMLP, ShakeShake, Shape, Transformer
 from stockloom.forecasters.classical import BoostedTrees, Classical, Ridge
 from stockloom.forecasters.relational import GAT, HIST, MTMD
 from stockloom.resources import load_preset
@@ -16,6 +16,7 @@ NETWORKS: dict[str, Callable[[Shape], Backbone]] = {
     "ridge": Ridge,
     "lightgbm": BoostedTrees,
     "mlp": MLP,
+    "daymlp": DayMLP,
     "lstm": LSTM,
     "gru": GRU,
     "alstm": ALSTM,
@@ -59,3 +60,7 @@ def build_network(settings: dict[str, Any], sizes: dict[str, int]) -> Backbone:
     if isinstance(network, Classical):
         raise InputError(f"Shake-Shake needs a neural network, which {settings['backbone']} is not.")
     return ShakeShake(network, make(shape))
+
+
+def uses_sectors(network: Backbone) -> bool:
+    return any(isinstance(part, HIST) and part.sectors > 0 for part in network.modules())

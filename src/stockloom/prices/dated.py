@@ -91,7 +91,9 @@ def concatenate(parts: list[DatedTable]) -> DatedTable:
 
     stock = join([np.searchsorted(symbols, part.symbols).astype(np.int32)[part.stock] for part in parts])
     values = {
-        name: join([part.values.pop(name) if name in part.values else np.full(len(part), np.nan, "f4") for part in parts])
+        name: join(
+            [part.values.pop(name) if name in part.values else np.full(len(part), np.nan, "f4") for part in parts]
+        )
         for name in list(dict.fromkeys(name for part in parts for name in part.values))
     }
     notes = list(dict.fromkeys(note for part in parts for note in part.notes))

@@ -34,7 +34,9 @@ def find_header(rows: Sequence[Sequence[str]], own_names: frozenset[str]) -> int
     """The index of the header among a table's first rows, or None where the data starts at once."""
     filled = [sum(map(bool, row)) for row in rows]
     width = max(filled)
-    dated = [index for index, row in enumerate(rows) if 2 * filled[index] > width and any(map(DATE_LIKE.match, row[:3]))]
+    dated = [
+        index for index, row in enumerate(rows) if 2 * filled[index] > width and any(map(DATE_LIKE.match, row[:3]))
+    ]
     # A title may hold a date or a known word, but it is narrower than the header.
     last = next((index for index in dated if not header_strength(rows[index], own_names)), len(rows))
     candidates = [index for index in range(last) if filled[index] > 1 or filled[index] == width]
@@ -128,5 +130,7 @@ def read_delimited(data: bytes, own_names: frozenset[str], origin: str) -> tuple
     for line in ragged:
         cells = _split(line, separator)
         if len(cells) > 1 and (any(map(DATE_LIKE.match, cells[:2])) and any(cells[2:]) if has_dates else len(cells) > len(names)):  # fmt: skip
-            raise InputError(f"{origin} has a row of {len(cells)} cells where {len(names)} are expected: {line[:80]!r}.")
+            raise InputError(
+                f"{origin} has a row of {len(cells)} cells where {len(names)} are expected: {line[:80]!r}."
+            )
     return table.rename_columns(names), separator

@@ -153,5 +153,3 @@ def _stacked(pieces: list[tuple[str, dict[str, np.ndarray]]], dates: np.ndarray,
         part = DatedTable(np.array([symbol], object), np.zeros(len(dates), np.int32), dates, values)
         parts.append(part.take(~np.isnan(list(values.values())).all(0)) if values else part)
     return replace(concatenate(parts), dropped=dropped)
-
-

@@ -42,7 +42,9 @@ def read_qlib_folder(folder: Path) -> pa.Table:
 
 def read_qlib_members(path: Path) -> pd.DataFrame:
     """The spells in an `instruments` file, or in every such file of a Qlib folder but `all.txt`."""
-    files = [path] if path.is_file() else [file for file in sorted(path.glob("instruments/*.txt")) if file.stem != "all"]
+    files = (
+        [path] if path.is_file() else [file for file in sorted(path.glob("instruments/*.txt")) if file.stem != "all"]
+    )
     names = ["symbol", "start", "end"]
     spells = [pd.read_csv(file, sep="\t", names=names, dtype=str, na_filter=False).assign(universe=file.stem) for file in files]  # fmt: skip
     return pd.concat(spells, ignore_index=True) if spells else pd.DataFrame(columns=[*names, "universe"])

@@ -82,7 +82,7 @@ def _drop_filler(bars: DatedTable) -> DatedTable:
 def repair(bars: DatedTable) -> DatedTable:
     """Bars fit for returns: traded days only, chained across each break, which the column `bridged` marks.
 
-    A break is treated like a split that the vendor missed: later prices and `factor` are rescaled.
+    A break is treated like a split that the vendor missed: later prices and `factor` are multiplied by `rescaled`.
     """
     if "bridged" in bars.values:
         return bars
@@ -100,7 +100,7 @@ def repair(bars: DatedTable) -> DatedTable:
         for name in ("open", "high", "low", "close", "vwap", "volume"):
             if name in values:
                 values[name] = values[name] / scale if name == "volume" else values[name] * scale
-        values["factor"] = values.get("factor", 1) * scale
+        values["factor"], values["rescaled"] = values.get("factor", 1) * scale, scale
         for name in ("open", "high", "low", "vwap"):  # a spike may have hit the close alone
             if name in values:
                 close, own = values["close"][rows], values[name][rows]

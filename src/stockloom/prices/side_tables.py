@@ -26,7 +26,9 @@ INDEX_OF_UNIVERSE = {
 }
 
 
-def _read_by_symbol(source: Source, needed: Sequence[str], optional: Sequence[str], options: ReadOptions) -> pd.DataFrame:
+def _read_by_symbol(
+    source: Source, needed: Sequence[str], optional: Sequence[str], options: ReadOptions
+) -> pd.DataFrame:
     frames = []
     for raw in open_tables(source, options):
         names = raw.table.column_names
@@ -92,6 +94,8 @@ def membership(spells: pd.DataFrame, table: DatedTable) -> dict[str, np.ndarray]
 
 def read_sectors(source: Source, symbols: np.ndarray, options: ReadOptions = INFER) -> dict[str, list[str | None]]:
     """The sector and the industry of each of `symbols`. With one column, it serves as the sector."""
+    if source is None:
+        return {name: [None] * len(symbols) for name in ("sector", "industry")}
     table = _read_by_symbol(source, [], ["sector", "industry"], options)
     if "sector" not in table:
         table = table.rename(columns={"industry": "sector"})

@@ -10,7 +10,7 @@ SIGNAL_DAYS = 20
 
 @dataclass
 class SimulatedMarket:
-    """`truth` scores each stock and day by the planted signal itself: no forecaster can do better."""
+    """`truth` scores each stock and day by the label that the planted signal expects. Only luck can beat it."""
 
     prices: pd.DataFrame
     members: pd.DataFrame
@@ -18,14 +18,24 @@ class SimulatedMarket:
     truth: pd.DataFrame
 
 
-def simulate_market(stocks: int = 200, days: int = 1000, signal: float = 0.06, seed: int = 0) -> SimulatedMarket:
-    """Simulate daily bars from 2015 on. The universe `core` holds a quarter of the stocks at any time.
+def _expected_labels(own: np.ndarray, signal: float) -> np.ndarray:
+    """The expected sum of the returns two to six days ahead."""
+    weights = list(np.eye(SIGNAL_DAYS))  # each day's return as a mix of the last 20, latest first
+    for _ in range(6):
+        weights.insert(0, -signal * np.sum(weights[:SIGNAL_DAYS], 0) / np.sqrt(SIGNAL_DAYS))
+    return np.apply_along_axis(np.convolve, 0, own, np.sum(weights[:5], 0))[: len(own)]
+
+
+def simulate_market(
+    stocks: int = 200, days: int = 1000, signal: float = 0.06, seed: int = 0, since: str = "2015-01-05"
+) -> SimulatedMarket:
+    """Simulate daily bars. The universe `core` holds a quarter of the stocks at any time.
 
     The signal is a reversal: a stock's own expected return is `-signal` daily standard deviations for each standard
     deviation of its own last 20 days. With `signal=0` no return can be predicted.
     """
     random = np.random.default_rng(seed)
-    calendar = pd.bdate_range("2015-01-05", periods=days)
+    calendar = pd.bdate_range(since, periods=days)
     symbols = np.array([f"SIM{index:04d}" for index in range(stocks)])
     sector = np.arange(stocks) % 6
 
@@ -64,5 +74,5 @@ def simulate_market(stocks: int = 200, days: int = 1000, signal: float = 0.06, s
         keys.assign(**{name: values[day, stock].astype(np.float32) for name, values in fields.items()}),
         members.astype({"start": "M8[ns]", "end": "M8[ns]"}),
         pd.DataFrame({"symbol": symbols, "sector": [f"Sector {index + 1}" for index in sector]}),
-        keys.assign(score=expected[day, stock]),
+        keys.assign(score=_expected_labels(own, signal)[day, stock]),
     )

@@ -1,0 +1,6 @@
+"""`stockloom train editor`, for `accelerate launch`."""
+
+from stockloom.cli import main
+
+if __name__ == "__main__":
+    main("train", "editor")

@@ -1,0 +1,6 @@
+"""`stockloom train forecaster`, for `accelerate launch`."""
+
+from stockloom.cli import main
+
+if __name__ == "__main__":
+    main("train", "forecaster")

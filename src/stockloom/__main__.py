@@ -1,0 +1,3 @@
+from stockloom.cli import main
+
+main()

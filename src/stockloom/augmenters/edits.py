@@ -1,0 +1,73 @@
+"""The editor as an augmenter."""
+
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from stockloom.augmenters.base import with_leading
+from stockloom.editor.denoising import nearest_step_count, noise_levels
+from stockloom.editor.pipeline import FactorEditOutput, FactorEditPipeline
+from stockloom.errors import InputError, require_range
+from stockloom.factors.windows import Batch, group_codes
+
+LOSS_GUIDED_LEVELS = 3
+
+
+class FreshEdits:
+    """Edits `share` of every batch anew. `sector_names` are the names behind the batches' sector codes.
+
+    With `loss_guided` (DiffsFormer, §3.4), the third of a batch with the lowest training loss is edited from the
+    editor's highest step, and the others from two thirds and one third of it. With `from_noise`, windows are drawn
+    from pure noise. Other keywords are those of `FactorEditPipeline.plan`.
+    """
+
+    def __init__(
+        self,
+        editor: FactorEditPipeline,
+        sector_names: list[str],
+        share: float = 1.0,
+        loss_guided: bool = False,
+        from_noise: bool = False,
+        **plan: Any,
+    ) -> None:
+        require_range("share", share, 0.01, 1)
+        self.editor, self.share, self.loss_guided, self.from_noise = editor, share, loss_guided, from_noise
+        self.plan = editor.plan(**plan)
+        self.capturable = self.plan.num_inference_steps is None and not from_noise
+        self.samples_behind = editor.config.facts["samples"] if self.plan.steering_scale else 0
+        self.sectors = torch.from_numpy(group_codes([None, *sector_names], editor.sector_names)).to(editor.device)
+        highest = editor.transformer.config.trained_steps
+        levels = [max(highest * level // LOSS_GUIDED_LEVELS, 1) for level in range(LOSS_GUIDED_LEVELS, 0, -1)]
+        self.steps = levels if loss_guided else [self.plan.edit_step]
+        self.sigmas = noise_levels(editor.scheduler)[[step - 1 for step in self.steps]].to(editor.device)
+
+    def _by_level(self, levels: torch.Tensor, *inputs: torch.Tensor) -> FactorEditOutput:
+        windows, labels = inputs[0].to(torch.float32, copy=True), inputs[1].clone()
+        for level, step in enumerate(self.steps):
+            plan = replace(self.plan, edit_step=step, num_inference_steps=nearest_step_count(step, self.plan.num_inference_steps or 1))  # fmt: skip
+            chosen = levels == level
+            own = self.editor.edit(inputs[0][chosen], inputs[1][chosen], inputs[2][chosen], plan)
+            windows[chosen], labels[chosen] = own.windows.float(), own.labels
+        return FactorEditOutput(windows=windows, labels=labels)
+
+    def __call__(self, batch: Batch, losses: torch.Tensor | None = None) -> Batch:
+        count = max(round(self.share * len(batch.windows)), 1)
+        windows, labels, sectors = batch.windows[:count], batch.labels[:count], self.sectors[batch.groups[:count, 0]]
+        if self.from_noise:
+            made = self.editor.generate(count, labels, sectors - 1, guidance_scale=self.plan.guidance_scale, num_inference_steps=self.plan.num_inference_steps or 20)  # fmt: skip
+        elif self.loss_guided and losses is not None:
+            levels = losses[:count].argsort().argsort() * LOSS_GUIDED_LEVELS // count
+            if self.capturable:
+                made = self.editor.edit(windows, labels, sectors, self.plan, self.sigmas[levels])
+            else:
+                made = self._by_level(levels, windows, labels, sectors)
+        else:
+            made = self.editor.edit(windows, labels, sectors, self.plan, self.sigmas[:1])
+        return with_leading(batch, made.windows, made.labels)
+
+
+def require_fit(editor: FactorEditPipeline, factor_names: list[str], window: int) -> None:
+    editor.normalizer.require_factors(factor_names, "editor")
+    if editor.window != window:
+        raise InputError(f"The editor takes windows of {editor.window} days, not {window}. Pass --set window={editor.window}.")  # fmt: skip

@@ -1,0 +1,123 @@
+"""Edited windows for a user's own trainer: fresh from a torch dataset, or saved as a `datasets` Dataset."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyarrow as pa
+import torch
+from torch.utils.data import Dataset as TorchDataset
+
+from stockloom.augmenters.edits import FreshEdits, require_fit
+from stockloom.dates import Day, as_day
+from stockloom.editor.pipeline import FactorEditPipeline, load_editor
+from stockloom.errors import InputError, require_range
+from stockloom.factors.panel import DATA_FILE, Panel, load_panel, write_dataset
+from stockloom.factors.windows import Samples, WindowStore, group_names, training_rows
+from stockloom.outputs import OutputFolder, PathLike, free_bytes, write_manifest
+from stockloom.progress import log, progress
+from stockloom.training import get_accelerator, seeded
+
+if TYPE_CHECKING:
+    from datasets import Dataset
+
+ROWS_PER_BATCH = 2048
+
+
+class EditedWindows(TorchDataset[dict[str, torch.Tensor]]):
+    """A panel's training windows, edited anew each time they are read. Items hold `windows` and `labels`.
+
+    A `DataLoader` reads a whole batch in one edit. Labels are known by `until`. `edit` takes `FreshEdits`' keywords.
+    """
+
+    def __init__(
+        self,
+        panel: PathLike | Panel,
+        editor: PathLike | FactorEditPipeline,
+        universe: str | None = None,
+        until: Day | None = None,
+        since: Day | None = None,
+        **edit: Any,
+    ) -> None:
+        self.panel, self.editor = load_panel(panel), load_editor(editor)
+        require_fit(self.editor, self.panel.factor_names, self.editor.window)
+        until = self.panel.last_day(until)
+        self.last_day = max(until, as_day(self.editor.last_day))
+        rows = training_rows(self.panel, self.editor.config.facts["settings"], until, since, universe)
+        store, known = WindowStore.of_panel(self.panel, self.editor.normalizer, self.editor.window, rows), group_names(self.panel, rows)  # fmt: skip
+        self.samples = Samples.of_rows(store, self.panel.bars, rows, self.panel.groups, known, self.panel.labels)
+        self.edits = FreshEdits(self.editor, known["sector"], **edit)
+
+    def __len__(self) -> int:
+        return len(self.samples)
+
+    @torch.no_grad()
+    def batch(self, indices: Any) -> dict[str, torch.Tensor]:
+        edited = self.edits(self.samples.batch(torch.as_tensor(indices, device=self.editor.device)))
+        return {"windows": edited.windows.float().cpu(), "labels": edited.labels.cpu()}
+
+    def __getitems__(self, indices: list[int]) -> list[dict[str, torch.Tensor]]:
+        batch = self.batch(indices)
+        return [dict(zip(batch, item, strict=True)) for item in zip(*batch.values(), strict=True)]
+
+    def __getitem__(self, index: int) -> dict[str, torch.Tensor]:
+        return self.__getitems__([index])[0]
+
+
+def _record_batches(source: EditedWindows, copies: int) -> Iterator[pa.RecordBatch]:
+    bars, symbols = source.panel.bars, pa.array(source.panel.bars.symbols, pa.string())
+    with progress("Editing", copies * len(source)) as advance:
+        for copy in range(copies):
+            for indices in np.array_split(np.arange(len(source)), -(-len(source) // ROWS_PER_BATCH)):
+                with get_accelerator().autocast():
+                    windows, labels = (tensor.numpy() for tensor in source.batch(indices).values())
+                days = pa.FixedSizeListArray.from_arrays(windows.ravel(), windows.shape[2])
+                rows = source.samples.rows[indices]
+                yield pa.record_batch(
+                    {
+                        "date": bars.date[rows],
+                        "symbol": symbols.take(bars.stock[rows]),
+                        "copy": np.full(len(rows), copy, np.int16),
+                        "windows": pa.FixedSizeListArray.from_arrays(days, windows.shape[1]),
+                        "labels": labels,
+                    }
+                )
+                advance(len(rows))
+
+
+def augment(
+    panel: PathLike | Panel,
+    editor: PathLike | FactorEditPipeline,
+    out: PathLike,
+    *,
+    universe: str | None = None,
+    copies: int = 1,
+    until: Day | None = None,
+    since: Day | None = None,
+    seed: int = 0,
+    edit: dict[str, Any] | None = None,
+    overwrite: bool = False,
+) -> "Dataset":
+    """Save `copies` edits of each training window as a Dataset of date, symbol, copy, windows and labels.
+
+    Windows are normalised by the editor's normaliser. They carry their label, so use them for training only.
+    """
+    from datasets import Dataset
+
+    require_range("copies", copies, 1, 1000)
+    folder = OutputFolder(out, overwrite)
+    source = EditedWindows(
+        panel, load_editor(editor).to(get_accelerator().device), universe, until, since, **edit or {}
+    )
+    needed = 4 * copies * len(source) * source.editor.window * len(source.editor.factor_names)
+    if needed > (free := free_bytes(out)):
+        raise InputError(
+            f"These edits need {needed / 1e9:,.0f} GB of disk, and {free / 1e9:,.0f} GB are free. Narrow them with "
+            "--universe or --since, or use stockloom.EditedWindows, which stores nothing."
+        )
+    with folder.writing() as partial, seeded(seed):
+        write_dataset(partial, _record_batches(source, copies))
+        write_manifest(partial, "edits", last_day=source.last_day, label=str(source.panel.label))
+    log.info("Wrote %s edited windows to %s. They have seen data until %s: validate on later, unedited ones.", f"{copies * len(source):,}", out, source.last_day)  # fmt: skip
+    return Dataset.from_file(str(Path(out) / DATA_FILE))

@@ -1,0 +1,38 @@
+"""The command line: arguments in, a library call, the result out."""
+
+import logging
+import os
+import sys
+
+from stockloom.cli import data, judge, train  # noqa: F401  (they add their commands)
+from stockloom.cli.shared import app
+from stockloom.errors import InputError
+
+QUIET = {
+    "TRANSFORMERS_VERBOSITY": "error",
+    "DIFFUSERS_VERBOSITY": "error",
+    "DATASETS_VERBOSITY": "error",
+    "HF_HUB_DISABLE_PROGRESS_BARS": "1",
+}
+
+
+class _AboveTheBars(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        from stockloom.progress import console
+
+        console.print(record.getMessage(), markup=False, emoji=False, soft_wrap=True)
+
+
+def main(*command: str) -> None:
+    """Run the command line, with `command` put before the process's own arguments."""
+    for name, value in QUIET.items():
+        os.environ.setdefault(name, value)
+    log = logging.getLogger("stockloom")
+    log.handlers, log.propagate = [_AboveTheBars()], False
+    log.setLevel(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.ERROR)
+    try:
+        app([*command, *sys.argv[1:]], prog_name="stockloom")
+    except (InputError, OSError) as error:
+        sys.exit(f"Error: {error}")
+    except MemoryError:
+        sys.exit("Error: out of memory. Use fewer stocks, days or paths.")

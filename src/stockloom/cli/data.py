@@ -1,0 +1,82 @@
+"""Commands that fetch, prepare and share data."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+import stockloom as sl
+from stockloom.cli import shared
+from stockloom.cli.shared import app
+
+
+@app.command()
+def demo(out: shared.Out = Path("demo"), overwrite: shared.Overwrite = False) -> None:
+    """Run both jobs on built-in data."""
+    sl.demo(out, overwrite, show=True)
+
+
+@app.command()
+def prepare(
+    prices: shared.Prices,
+    out: shared.Out,
+    members: shared.Members = None,
+    sectors: shared.Sectors = None,
+    benchmark: shared.Benchmark = None,
+    market: shared.Market = None,
+    factors: shared.Factors = None,
+    alpha158: Annotated[bool, Option(help="Compute Alpha158 beside your own factors.")] = True,
+    label: Annotated[str, Option(help="tradable: from the next close. paper: from today's.")] = "tradable",
+    horizon: Annotated[int, Option(help="Days in the label.")] = 5,
+    columns: shared.Columns = None,
+    date_order: shared.DateOrder = None,
+    decimal: shared.Decimal = None,
+    overwrite: shared.Overwrite = False,
+) -> None:
+    """Turn prices into a panel of factors and labels."""
+    sl.prepare(
+        prices, out, members=members, sectors=sectors, benchmark=benchmark, market=market, factors=factors,
+        alpha158=alpha158, label=label, horizon=horizon, options=shared.reading(columns, date_order, decimal),
+        overwrite=overwrite,
+    )  # fmt: skip
+
+
+@app.command()
+def augment(
+    panel: shared.Panel,
+    editor: Annotated[str, Option(metavar="MODEL", help="A folder, a Hub id or editor-cn-2015.")],
+    out: shared.Out,
+    universe: shared.Universe = None,
+    copies: Annotated[int, Option(help="Edits of each window.")] = 1,
+    until: shared.Until = None,
+    since: shared.Since = None,
+    seed: shared.Seed = 0,
+    edit: shared.Edit = None,
+    overwrite: shared.Overwrite = False,
+) -> None:
+    """Save edited windows as a Dataset for your own trainer."""
+    sl.augment(
+        panel, editor, out, universe=universe, copies=copies, until=until, since=since, seed=seed,
+        edit=shared.settings(edit), overwrite=overwrite,
+    )  # fmt: skip
+
+
+@app.command()
+def download(
+    symbols: Annotated[list[str], Argument(help="Yahoo symbols, such as AAPL or 600519.SS.")],
+    out: shared.Out,
+    since: shared.Since = None,
+    overwrite: shared.Overwrite = False,
+) -> None:
+    """Fetch daily bars through yfinance."""
+    sl.download(symbols, out, since, overwrite)
+
+
+@app.command()
+def push(
+    folder: Annotated[Path, Argument(help="A saved model or panel.")],
+    repo: Annotated[str, Argument(help="The Hub repo, as owner/name.")],
+    public: Annotated[bool, Option("--public", help="Let everyone see it.")] = False,
+) -> None:
+    """Upload a model or a panel to the Hugging Face Hub, privately."""
+    sl.push(folder, repo, public)

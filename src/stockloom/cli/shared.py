@@ -1,0 +1,72 @@
+"""The application, and the arguments that several commands share."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from stockloom.errors import InputError
+from stockloom.prices.options import ReadOptions
+
+app = typer.Typer(
+    help="Generative models for stock data, with controls that say whether they help.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+Prices = Annotated[list[str], Argument(help="Price files, folders, a Qlib folder or a Hub dataset id.")]
+Panel = Annotated[str, Argument(help="A folder from `stockloom prepare`, or a Hub dataset id.")]
+Out = Annotated[Path, Option(help="Where to write.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace an earlier or unfinished result.")]
+Until = Annotated[str | None, Option(metavar="DATE", help="The last day that the run may see, labels included.")]
+Since = Annotated[str | None, Option(metavar="DATE", help="The first day to use.")]
+Universe = Annotated[str | None, Option(help="A universe of the panel, such as csi300.")]
+Seed = Annotated[int, Option(help="Seeds every random draw.")]
+Members = Annotated[str | None, Option(metavar="FILE", help="Universe, symbol, start, end.")]
+Sectors = Annotated[str | None, Option(metavar="FILE", help="Symbol, sector and optionally industry.")]
+Benchmark = Annotated[str | None, Option(metavar="FILE", help="Closes of one or more indices.")]
+Index = Annotated[str | None, Option(help="Which index of the benchmark to use.")]
+Factors = Annotated[str | None, Option(metavar="FILE", help="Your own factors: date, symbol and numeric columns.")]
+Market = Annotated[str | None, Option(help="cn, us or other. Inferred from the symbols.")]
+Editor = Annotated[str | None, Option(metavar="MODEL", help="An editor: a folder, a Hub id or editor-cn-2015.")]
+Generator = Annotated[str | None, Option(metavar="MODEL", help="A folder or Hub id. Default: the shipped generator.")]
+Settings = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a setting of the preset.")]
+Edit = Annotated[
+    list[str] | None, Option(metavar="KEY=VALUE", help="Change the edit, as in edit_step=200 or share=0.5.")
+]
+Columns = Annotated[list[str] | None, Option(metavar="ROLE=NAME", help="Name columns, as in close=PX,date=Tag.")]
+DateOrder = Annotated[str | None, Option(help="dmy, mdy or ymd, for dates such as 01/02/2024.")]
+Decimal = Annotated[str | None, Option(help="The decimal mark, . or , for numbers such as 1,234.")]
+Top = Annotated[int, Option(help="Stocks to hold.")]
+Drop = Annotated[int, Option(help="The most holdings to replace at a time.")]
+Rebalance = Annotated[int, Option(help="Trade on every n-th day of scores.")]
+Slippage = Annotated[float, Option(help="Lost on each trade, as a share of its value.")]
+VolumeCap = Annotated[float | None, Option(help="The largest share of a day's volume that an order may take.")]
+
+
+def _pairs(entries: list[str]) -> dict[str, str]:
+    if wrong := [entry for entry in entries if "=" not in entry]:
+        raise InputError(f"{wrong[0]!r} is not of the form KEY=VALUE.")
+    return {key.strip(): value for key, value in (entry.split("=", 1) for entry in entries)}
+
+
+def settings(entries: list[str] | None) -> dict[str, Any]:
+    def value(text: str) -> Any:
+        try:
+            return json.loads(text)
+        except ValueError:
+            return text
+
+    return {key: value(text) for key, text in _pairs(entries or []).items()}
+
+
+def reading(columns: list[str] | None, date_order: str | None, decimal: str | None) -> ReadOptions:
+    return ReadOptions(_pairs([pair for entry in columns or [] for pair in entry.split(",")]), date_order, decimal)
+
+
+def one_or_many(paths: list[str]) -> str | list[str]:
+    return paths[0] if len(paths) == 1 else paths

@@ -1,0 +1,95 @@
+"""`stockloom train`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option, Typer
+
+import stockloom as sl
+from stockloom.cli import shared
+from stockloom.cli.shared import app
+
+train = Typer(help="Train an editor, a forecaster or a generator. Run it again to resume.", no_args_is_help=True)
+app.add_typer(train, name="train")
+
+PushToHub = Annotated[str | None, Option(metavar="REPO", help="Upload the result to this private Hub repo.")]
+
+
+def _finish(out: Path, last_day: str, repo: str | None) -> None:
+    from stockloom.outputs import process_rank
+
+    if process_rank()[0] == 0:
+        print(f"Saved {out}. It has seen data until {last_day}.")
+        if repo:
+            sl.push(out, repo)
+
+
+@train.command()
+def editor(
+    panel: shared.Panel,
+    out: shared.Out,
+    until: shared.Until = None,
+    preset: Annotated[str, Option(help="default, quick or paper.")] = "default",
+    universe: shared.Universe = None,
+    seed: shared.Seed = 0,
+    settings: shared.Settings = None,
+    push_to_hub: PushToHub = None,
+    overwrite: shared.Overwrite = False,
+) -> None:
+    """Train a diffusion editor of factor windows."""
+    trained = sl.train_editor(
+        panel, out, until=until, preset=preset, universe=universe, seed=seed, settings=shared.settings(settings),
+        overwrite=overwrite,
+    )  # fmt: skip
+    _finish(out, trained.last_day, push_to_hub)
+
+
+@train.command()
+def forecaster(
+    panel: shared.Panel,
+    out: shared.Out,
+    until: shared.Until = None,
+    since: shared.Since = None,
+    universe: shared.Universe = None,
+    backbone: Annotated[
+        str | None, Option(help="Such as ridge, mlp, gru or lightgbm. Default: the best recipe.")
+    ] = None,
+    train_on: Annotated[str | None, Option(help="universe or all.")] = None,
+    editor: shared.Editor = None,
+    edit: shared.Edit = None,
+    seed: shared.Seed = 0,
+    settings: shared.Settings = None,
+    push_to_hub: PushToHub = None,
+    overwrite: shared.Overwrite = False,
+) -> None:
+    """Train a model that ranks stocks."""
+    trained = sl.train_forecaster(
+        panel, out, until=until, since=since, universe=universe, backbone=backbone, train_on=train_on, editor=editor,
+        edit=shared.settings(edit), seed=seed, settings=shared.settings(settings), overwrite=overwrite,
+    )  # fmt: skip
+    _finish(out, trained.last_day, push_to_hub)
+
+
+@train.command()
+def generator(
+    prices: shared.Prices,
+    out: shared.Out,
+    until: shared.Until = None,
+    preset: Annotated[str | None, Option(help="default, fine-tune, paper-small or paper-big.")] = None,
+    parent: Annotated[
+        str | None, Option("--from", metavar="MODEL", help="Fine-tune this, such as generator-daily.")
+    ] = None,
+    seed: shared.Seed = 0,
+    settings: shared.Settings = None,
+    columns: shared.Columns = None,
+    date_order: shared.DateOrder = None,
+    decimal: shared.Decimal = None,
+    push_to_hub: PushToHub = None,
+    overwrite: shared.Overwrite = False,
+) -> None:
+    """Train or fine-tune a price generator."""
+    trained = sl.train_generator(
+        prices, out, until=until, preset=preset, parent=parent, seed=seed, settings=shared.settings(settings),
+        options=shared.reading(columns, date_order, decimal), overwrite=overwrite,
+    )  # fmt: skip
+    _finish(out, trained.model.config.last_day, push_to_hub)

@@ -1,0 +1,44 @@
+"""`stockloom demo`: both jobs end to end, with no files and no network."""
+
+from pathlib import Path
+
+import numpy as np
+
+from stockloom.commands.compare import compare
+from stockloom.commands.generate import generate
+from stockloom.factors.prepare import prepare
+from stockloom.factors.windows import sample_rows
+from stockloom.forecasters.ranking import rank
+from stockloom.metrics.ic import as_matrices, daily_rank_ic
+from stockloom.outputs import OutputFolder, PathLike, write_manifest, write_table
+from stockloom.prices.simulate import simulate_market
+from stockloom.progress import log
+
+TEST = ("2018-01-01", "2019-07-31")
+
+
+def demo(out: PathLike = "demo", overwrite: bool = False, show: bool = False) -> Path:
+    """Compare the arms on a simulated market, rank its last day, and draw paths of two real indices."""
+    from arch.data import nasdaq, sp500
+
+    with OutputFolder(out, overwrite).writing() as folder:
+        log.info("This market is simulated, with a planted signal. Its results say nothing about real stocks.")
+        market = simulate_market(stocks=240, days=1200, signal=0.08)
+        for name in ("prices", "members", "sectors"):
+            write_table(getattr(market, name), folder / f"simulated-{name}.csv")
+        panel = prepare(market.prices, folder / "panel", members=market.members, sectors=market.sectors)
+        rows = sample_rows(panel.bars, 8, *TEST) & panel.members("core")
+        ceiling = np.nanmean(daily_rank_ic(*as_matrices(panel.bars.slot[rows], market.truth["score"].to_numpy()[rows], panel.labels[rows])))  # fmt: skip
+        result = compare(
+            panel, TEST, folder / "compare", universe="core", backbones=("ridge", "mlp", "gru"), seeds=2, editor_preset="quick",
+            settings={"windows": 100_000}, top=10, drop=10, rebalance=5,
+            heading=f"Simulated market, where the planted signal itself has a RankIC of {ceiling:.3f}",
+        )  # fmt: skip
+        if show:
+            result.report.show()
+        rank(next((folder / "compare" / "models").glob("*-gru-editor-0")), panel, folder / "scores.csv")
+        indices = [data.load().assign(symbol=name) for name, data in (("S&P 500", sp500), ("NASDAQ Composite", nasdaq))]
+        generate(indices, folder / "generate", seed=0, joint=True, show=show)
+        write_manifest(folder, "demo")
+    log.info("\nOpen %s and %s.", *(Path(out, name, "report.html") for name in ("compare", "generate")))
+    return Path(out, "compare", "report.html")

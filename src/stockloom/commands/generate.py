@@ -1,0 +1,79 @@
+"""`stockloom generate` and `stockloom assess`."""
+
+import secrets
+from typing import Any
+
+from stockloom.dates import Day
+from stockloom.generator.paths import PricePaths
+from stockloom.generator.pipeline import PriceGenerationPipeline, read_histories
+from stockloom.outputs import OutputFolder, PathLike
+from stockloom.prices.options import INFER, ReadOptions
+from stockloom.prices.sources import Source
+from stockloom.reports.generation import assessment_report, generation_report
+from stockloom.studies.assessment import assess_histories, recent_verdict
+
+Model = PathLike | PriceGenerationPipeline | None
+
+
+def _load(model: Model) -> PriceGenerationPipeline:
+    return model if isinstance(model, PriceGenerationPipeline) else PriceGenerationPipeline.from_pretrained(model)
+
+
+def generate(
+    prices: Source,
+    out: PathLike | None = None,
+    *,
+    model: Model = None,
+    horizon: int = 20,
+    paths: int = 1000,
+    seed: int | None = None,
+    joint: bool = False,
+    options: ReadOptions = INFER,
+    overwrite: bool = False,
+    show: bool = False,
+) -> PricePaths:
+    """Draw paths after each stock's last bar. `out` takes the paths, their quantiles and risk, and a report."""
+    folder, pipeline = None if out is None else OutputFolder(out, overwrite), _load(model)
+    seed = secrets.randbits(31) if seed is None else seed
+    drawn = pipeline(prices, horizon, paths, seed, joint, options)
+    if folder is not None:
+        risk = drawn.risk()
+        results = {"verdict": recent_verdict(pipeline, drawn.histories), "seed": seed, "joint": joint}
+        results |= {"trained_until": pipeline.model.config.last_day, "risk": risk.to_dict("records")}
+        report = generation_report(drawn, risk, results)
+        with folder.writing() as partial:
+            report.save(partial, "paths", results, {"paths": drawn.paths, "quantiles": drawn.quantiles(), "risk": risk})
+        if show:
+            report.show()
+    return drawn
+
+
+def assess(
+    prices: Source,
+    since: Day | None = None,
+    out: PathLike | None = None,
+    *,
+    model: Model = None,
+    max_stocks: int = 100,
+    forecasts: int = 500,
+    paths: int = 100,
+    seed: int = 0,
+    options: ReadOptions = INFER,
+    overwrite: bool = False,
+    show: bool = False,
+) -> dict[str, Any]:
+    """Walk forward from `since` beside the classical baselines, and return what `results.json` holds.
+
+    Likelihood covers every day. Paths are scored on `forecasts` random pairs of stock and day.
+    """
+    folder, pipeline = None if out is None else OutputFolder(out, overwrite), _load(model)
+    pipeline.first_unseen(since)
+    stocks = read_histories(prices, pipeline.model.encoding, options)
+    results, tables = assess_histories(pipeline, stocks, since, max_stocks, forecasts, paths, seed)
+    report = assessment_report(results, tables)
+    if folder is not None:
+        with folder.writing() as partial:
+            report.save(partial, "assessment", results, tables)
+    if show:
+        report.show()
+    return results

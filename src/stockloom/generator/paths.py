@@ -1,0 +1,70 @@
+"""Generated paths, and what a user reads from them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from stockloom.generator.history import History
+from stockloom.metrics.paths import tail_risk
+
+PORTFOLIO = "Equal-weighted portfolio"
+
+
+@dataclass
+class PricePaths:
+    """`values[name]` is (stocks, paths, horizon) and `dates` is (stocks, horizon). Prices are in the file's units."""
+
+    histories: list[History]
+    dates: np.ndarray
+    values: dict[str, np.ndarray]
+    joint: bool
+
+    @property
+    def symbols(self) -> list[str]:
+        return [history.symbol for history in self.histories]
+
+    @cached_property
+    def paths(self) -> pd.DataFrame:
+        """Symbol, path, date and close; with open, high, low and volume where the history has them."""
+        stocks, paths, horizon = self.values["close"].shape
+        keys = {
+            "symbol": pd.array(self.symbols, dtype="str").repeat(paths * horizon),
+            "path": np.tile(np.arange(paths).repeat(horizon), stocks),
+            "date": self.dates.astype("M8[ns]").repeat(paths, 0).ravel(),
+        }
+        return pd.DataFrame(keys | {name: values.ravel() for name, values in self.values.items()}, copy=False)
+
+    def quantiles(self, levels: Sequence[float] = (0.05, 0.25, 0.5, 0.75, 0.95)) -> pd.DataFrame:
+        """Symbol, date and the close's quantile at each level, in a column named by the level."""
+        closes = np.quantile(self.values["close"], levels, axis=1).reshape(len(levels), -1)
+        keys = {"symbol": np.repeat(self.symbols, self.dates.shape[1]), "date": self.dates.ravel().astype("M8[ns]")}
+        return pd.DataFrame(keys).assign(**dict(zip(map(str, levels), closes, strict=True)))
+
+    def risk(self, horizons: Sequence[int] | None = None) -> pd.DataFrame:
+        """Quantiles of the return, value at risk and expected shortfall, by stock and horizon in days.
+
+        Joint paths add an equal-weighted portfolio, bought at the last close and held.
+        """
+        longest = self.dates.shape[1]
+        days = np.array(horizons or sorted({min(days, longest) for days in (1, 5, 20, 60, 250, longest)}))
+        last = np.array([history.close[-1] for history in self.histories], float)
+        with np.errstate(all="ignore"):  # the paper's encodings admit a last value of zero
+            returns = dict(
+                zip(self.symbols, self.values["close"][..., days - 1] / last[:, None, None] - 1, strict=True)
+            )
+        dates = dict(zip(self.symbols, self.dates[:, days - 1], strict=True))
+        if self.joint and len(returns) > 1:
+            returns = {PORTFOLIO: np.mean(list(returns.values()), 0)} | returns
+            dates[PORTFOLIO] = self.dates[0, days - 1]
+        rows = []
+        for symbol, outcomes in returns.items():
+            for horizon, date, outcome in zip(days, dates[symbol], outcomes.T, strict=True):
+                row = {"symbol": symbol, "horizon": int(horizon), "date": pd.Timestamp(date)}
+                row |= dict(zip(("q05", "median", "q95"), np.quantile(outcome, [0.05, 0.5, 0.95]), strict=True))
+                for level in (95, 99):
+                    row[f"var{level}"], row[f"es{level}"] = tail_risk(outcome, level / 100)
+                rows.append(row)
+        return pd.DataFrame(rows)

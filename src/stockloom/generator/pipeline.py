@@ -1,0 +1,183 @@
+"""Prices in, dated paths or likelihoods out."""
+
+import secrets
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import psutil
+import torch
+from transformers import AutoModelForCausalLM, Pipeline
+from transformers.pipelines import PIPELINE_REGISTRY
+
+from stockloom.dates import Day, as_day, require_unseen
+from stockloom.errors import InputError, listing, require_range
+from stockloom.generator.copula import joint_uniforms
+from stockloom.generator.encodings import Encoding, why_unusable
+from stockloom.generator.history import FIELDS, History, histories
+from stockloom.generator.likelihood import LOOKBACK, score_history
+from stockloom.generator.model import PriceTransformer
+from stockloom.generator.paths import PricePaths
+from stockloom.generator.sampling import Start, sample_paths
+from stockloom.generator.text import make_tokenizer
+from stockloom.hub import Pushable, locate, opening, write_card
+from stockloom.outputs import PathLike
+from stockloom.prices.calendars import future_days
+from stockloom.prices.options import INFER, ReadOptions
+from stockloom.prices.read import read_bars, read_repaired, summarize
+from stockloom.prices.sources import Source
+from stockloom.progress import log, progress
+
+SHIPPED_GENERATOR = "generator-daily"
+MAX_HORIZON = 2520
+MAX_PATHS = 1_000_000
+BYTES_PER_VALUE = 160  # five prices, their keys, and one copy of them in a table
+
+
+def read_histories(prices: Source, encoding: Encoding, options: ReadOptions = INFER) -> list[History]:
+    """Each stock's history, with breaks bridged, in the units of its last row in the source."""
+    if not encoding.has_density:
+        bars = read_bars(prices, options, positive=False)
+        log.info(summarize(bars))
+        return list(histories(bars))
+    bars = read_repaired(prices, options)
+    stocks = list(histories(bars))
+    if "rescaled" in bars.values:
+        for history, scale in zip(stocks, bars["rescaled"][bars.bounds[1:] - 1], strict=True):
+            history.values = {name: column * (scale if name == "volume" else 1 / scale) for name, column in history.values.items()}  # fmt: skip
+    return stocks
+
+
+def keep_usable(stocks: list[History], reasons: list[str | None]) -> list[History]:
+    """Leave out, by name, the stocks that have a reason. If none is left, that is an error."""
+    problems = [f"{history.symbol} has {why}" for history, why in zip(stocks, reasons, strict=True) if why]
+    if len(problems) == len(stocks):
+        raise InputError(listing(problems, 2) + ".")
+    if problems:
+        log.warning("Left out: %s.", listing(problems, 3))
+    return [history for history, why in zip(stocks, reasons, strict=True) if not why]
+
+
+class PriceGenerationPipeline(Pushable, Pipeline):
+    """Samples future prices from a history, and scores days that happened."""
+
+    _load_tokenizer = True
+    _load_processor = _load_image_processor = _load_feature_extractor = _load_video_processor = False
+
+    @classmethod
+    def from_pretrained(
+        cls, model: PathLike | None = None, device: Any = None, **options: Any
+    ) -> "PriceGenerationPipeline":
+        """Load a folder, a Hub id or, with no argument, the shipped model."""
+        folder, _ = locate(model or SHIPPED_GENERATOR, "generator", options)
+        with opening(folder):
+            network, report = PriceTransformer.from_pretrained(folder, use_safetensors=True, output_loading_info=True, **options)  # fmt: skip
+            if report["missing_keys"]:
+                raise KeyError(f"no weights for {listing(report['missing_keys'], 2)}")
+        return cls.of_model(network, device)
+
+    @classmethod
+    def of_model(cls, model: PriceTransformer, device: Any = None) -> "PriceGenerationPipeline":
+        device = device or ("cuda" if torch.cuda.is_available() else "cpu")
+        return cls(model=model.eval(), tokenizer=make_tokenizer(), device=device)
+
+    def save_pretrained(self, save_directory: PathLike, **options: Any) -> None:
+        """Save the model and tokenizer. The base class would add this source file, and so demand remote code."""
+        self.model.save_pretrained(save_directory, **options)
+        self.tokenizer.save_pretrained(save_directory)
+        write_card(Path(save_directory), "generator", self.model.config.facts)
+
+    def __call__(
+        self,
+        prices: Source,
+        horizon: int = 20,
+        num_paths: int = 1000,
+        seed: int | None = None,
+        joint: bool = False,
+        options: ReadOptions = INFER,
+    ) -> PricePaths:
+        """Draw `num_paths` paths of `horizon` trading days after each stock's last bar.
+
+        With one `seed`, a stock's paths do not depend on the other stocks, unless `joint` correlates them.
+        """
+        require_range("The horizon", horizon, 1, MAX_HORIZON)
+        require_range("The number of paths", num_paths, 1, MAX_PATHS)
+        require_range("The seed", seed or 0, 0)
+        stocks = self.preprocess(prices, joint, options)
+        needed, free = len(stocks) * num_paths * horizon * BYTES_PER_VALUE, psutil.virtual_memory().available
+        if needed > free:
+            raise InputError(
+                f"{len(stocks):,} stocks × {num_paths:,} paths × {horizon:,} days need about {needed / 1e9:,.0f} GB of "
+                f"memory, and {free / 1e9:,.0f} GB are free. Ask for fewer paths, days or stocks."
+            )
+        drawn = self._forward(stocks, (num_paths, horizon), secrets.randbits(32) if seed is None else seed, joint)
+        return self.postprocess(stocks, drawn, joint)
+
+    def _sanitize_parameters(self, **parameters: Any) -> tuple[dict[str, Any], ...]:
+        return {}, {}, {}
+
+    def preprocess(self, prices: Source, joint: bool, options: ReadOptions) -> list[History]:
+        stocks, seen = read_histories(prices, self.model.encoding, options), self.model.config.last_day
+        latest = max(history.dates[-1] for history in stocks)
+        require_unseen(latest + 1, seen)
+        current = latest if joint else as_day(seen or "0001-01-01")
+        stale = [f"no bar since {history.dates[-1]}" if history.dates[-1] < current else None for history in stocks]
+        reasons = [
+            why_unusable(history, self.model.encoding) or why for history, why in zip(stocks, stale, strict=True)
+        ]
+        return keep_usable(stocks, reasons)
+
+    def _forward(self, stocks: list[History], shape: tuple[int, int], seed: int, joint: bool) -> dict[str, np.ndarray]:
+        encoding, values = self.model.encoding, dict[str, np.ndarray]()
+        together = joint_uniforms(stocks, shape, seed) if joint else None
+        with progress("Generating paths", len(stocks)) as advance:
+            for index, history in enumerate(stocks):
+                random = np.random.default_rng([seed, *history.symbol.encode()])
+                recent = history[-LOOKBACK:]
+                leading = next(together) if together else random.random(shape)
+                start = Start(encoding.encode(recent, encoding.widths(recent)[0]), None, leading, random)
+                for name, drawn in sample_paths(self.model, [start]).items():
+                    if name in FIELDS:
+                        if name not in values:
+                            values[name] = np.full((len(stocks), *shape), np.nan)
+                        values[name][index] = drawn[0]
+                advance()
+        return values
+
+    def postprocess(self, stocks: list[History], values: dict[str, np.ndarray], joint: bool) -> PricePaths:
+        horizon = values["close"].shape[2]
+        if joint:
+            dates = [future_days(np.unique(np.concatenate([history.dates[-400:] for history in stocks])), horizon)] * len(stocks)  # fmt: skip
+        else:
+            dates = [future_days(history.dates, horizon) for history in stocks]
+        return PricePaths(stocks, np.stack(dates), values, joint)
+
+    def first_unseen(self, since: Day | None) -> np.datetime64:
+        seen = self.model.config.last_day
+        first = as_day(seen or "0001-01-01") + 1 if since is None else as_day(since)
+        require_unseen(first, seen)
+        return first
+
+    def score(self, stocks: list[History], since: np.datetime64) -> pd.DataFrame:
+        tables = []
+        with progress("Scoring days", len(stocks)) as advance:
+            for history in stocks:
+                tables.append(score_history(self.model, history, since))
+                advance()
+        if all(table is None for table in tables):
+            raise InputError(
+                f"No day from {since} on can be scored: each needs {self.model.encoding.min_days} earlier days."
+            )
+        return pd.concat(tables, ignore_index=True)
+
+    def log_likelihood(self, prices: Source, since: Day | None = None, options: ReadOptions = INFER) -> pd.DataFrame:
+        """Date, symbol and the log density of that day's log return given the past, from `since` or the first day
+        that training did not see."""
+        first = self.first_unseen(since)
+        return self.score(read_histories(prices, self.model.encoding, options), first)[
+            ["date", "symbol", "log_density"]
+        ]
+
+
+PIPELINE_REGISTRY.register_pipeline("price-generation", PriceGenerationPipeline, pt_model=AutoModelForCausalLM)

@@ -1,0 +1,245 @@
+"""Whether a generator's forecasts can be trusted: its scores beside the baselines', and a verdict."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.lib.stride_tricks import sliding_window_view
+
+from stockloom.dates import Day
+from stockloom.errors import require_range
+from stockloom.generator.baselines import BASELINES, MIN_FIT_DAYS
+from stockloom.generator.encodings import why_unusable
+from stockloom.generator.history import History
+from stockloom.generator.pipeline import PriceGenerationPipeline, keep_usable
+from stockloom.metrics.paths import INTERVALS, stylized_facts
+from stockloom.metrics.significance import BLOCK_DAYS, Estimate, estimate_mean
+from stockloom.prices.markets import infer_market
+from stockloom.progress import log, progress
+from stockloom.studies.verdict import spell, versus
+from stockloom.studies.walk_forward import (
+    BASE,
+    HORIZONS,
+    LONGEST,
+    MODEL,
+    FittedStock,
+    choose_origins,
+    forecast,
+    paired_densities,
+)
+from stockloom.trading.rules import price_limits
+
+COPY_DAYS = 8
+COVERAGE_TOLERANCE = 0.02
+RECENT_DAYS = 500
+
+
+def mean_by_date(
+    values: Any, dates: pd.Series, calendar: np.ndarray, comparisons: int = 1, block: int = BLOCK_DAYS
+) -> Estimate:
+    """A mean over stocks and days. Stocks move together, so only dates are resampled."""
+    slots = np.searchsorted(calendar, dates.to_numpy())
+    counts = np.bincount(slots, minlength=len(calendar))
+    return estimate_mean(
+        np.bincount(slots, np.asarray(values, float), len(calendar)) / counts.clip(1), comparisons, counts, block
+    )
+
+
+def _piled_up(days: pd.DataFrame) -> np.ndarray:
+    """Unchanged days and price-limit days, where many returns share one value and flatter any density."""
+    moves = np.abs(np.expm1(days["log_return"].to_numpy()))
+    stock, symbols = pd.factorize(days["symbol"])
+    if (market := infer_market(symbols)) != "cn":
+        return moves < 1e-6
+    day, calendar = pd.factorize(days["date"])
+    limits = price_limits(market, symbols.to_numpy(), calendar.to_numpy().astype("M8[D]"))[day, stock]
+    return (moves < 1e-6) | (moves >= limits) | (np.abs(moves - 0.05) < 0.002)  # 5% is the limit of ST stocks
+
+
+def likelihood_rows(days: pd.DataFrame, names: list[str]) -> list[dict[str, Any]]:
+    calendar, ordinary, rows = np.unique(days["date"]), days[~_piled_up(days)], []
+    for name in names:
+        row: dict[str, Any] = {"model": name, "log_density": days[name].mean()}
+        inside = {level: (days[f"pit {name}"] - 0.5).abs() <= level / 2 for level in INTERVALS}
+        row["coverage"] = {
+            f"{level:.0%}": mean_by_date(hit, days["date"], calendar, len(INTERVALS)) for level, hit in inside.items()
+        }
+        if name != MODEL:
+            for key, part in (("gain", days), ("gain_on_ordinary_days", ordinary)):
+                row[key] = mean_by_date(part[MODEL] - part[name], part["date"], calendar, len(names) - 1)
+        rows.append(row)
+    return rows
+
+
+def path_rows(scores: pd.DataFrame, calendar: np.ndarray) -> list[dict[str, Any]]:
+    """Losses relative to the random walk's. `gain` is how much lower the generator's pinball loss is than this one's."""
+    rows = []
+    for horizon, table in scores.groupby("horizon"):
+        models = {
+            name: part.sort_values(["symbol", "date"], ignore_index=True)
+            for name, part in table.groupby("model", sort=False)
+        }
+        walk, block = models["random walk"], BLOCK_DAYS * (2 if horizon >= BLOCK_DAYS else 1)
+        for name, part in models.items():
+            row = {"horizon": horizon, "model": name} | {
+                key: part[key].mean() / walk[key].mean() for key in ("pinball", "crps")
+            }
+            hits = {f"{level:.0%}": part.get(f"in {level:.0%}") for level in INTERVALS}
+            row["coverage"] = {
+                key: mean_by_date(hit, part["date"], calendar, len(INTERVALS), block) for key, hit in hits.items()
+            }
+            if name != MODEL:
+                gain = (part["pinball"] - models[MODEL]["pinball"]) / walk["pinball"].mean()
+                row["gain"] = mean_by_date(gain, part["date"], calendar, len(models) - 1, block)
+            rows.append(row)
+    return rows
+
+
+def copied_share(
+    pipeline: PriceGenerationPipeline, stocks: list[History], generated: np.ndarray
+) -> dict[str, float] | None:
+    """The share of 8-day stretches that occur in these stocks' training days: generated ones, and later real ones."""
+    encoding, seen = pipeline.model.encoding, np.datetime64(pipeline.model.config.last_day or "0001-01-01")
+    mix = np.random.default_rng(0).random(COPY_DAYS)
+
+    def stretches(signatures: np.ndarray) -> np.ndarray:
+        if signatures.shape[1] < COPY_DAYS:
+            return np.empty(0)
+        return (sliding_window_view(signatures, COPY_DAYS, 1) * mix).sum(2).ravel()
+
+    earlier, later = [], []
+    for history in stocks:
+        width = encoding.widths(history)[0]
+        signatures = encoding.signatures(encoding.encode(history, width).tokens[None], width)
+        cut = max(signatures.shape[1] - int((history.dates > seen).sum()), 0)
+        earlier.append(stretches(signatures[:, :cut]))
+        later.append(stretches(signatures[:, cut:]))
+    if not len(training := np.concatenate(earlier)):
+        return None
+    found = {"generated": stretches(generated), "real": np.concatenate(later)}
+    return {name: float(np.isin(values, training).mean()) for name, values in found.items()} | {
+        "training_stretches": len(training)
+    }
+
+
+def coverage_sentence(coverage: dict[str, Estimate], when: str) -> str:
+    misses = [
+        np.sign(found["mean"] - level)
+        for level, found in zip(INTERVALS, coverage.values(), strict=True)
+        if not found["low"] <= level <= found["high"] and abs(found["mean"] - level) > COVERAGE_TOLERANCE
+    ]
+    judged = (
+        "as they should, within noise"
+        if not misses
+        else "so they are too narrow"
+        if min(misses) < 0
+        else "so they are too wide"
+    )
+    if np.isinf(coverage["50%"]["low"]):
+        judged = "on too few days to judge"
+    shares = ", ".join(f"{found['mean']:.0%}" for found in coverage.values())
+    return f"{when}, its 50%, 80% and 95% intervals held {shares} of outcomes, {judged}."
+
+
+def _verdict(
+    likelihood: list[dict[str, Any]], paths: list[dict[str, Any]], copies: dict[str, float] | None
+) -> list[str]:
+    sentences = []
+    if likelihood:
+        rows = {row["model"]: row for row in likelihood}
+        best = max(BASELINES, key=lambda name: rows[name]["log_density"])
+        sentences += [
+            f"In likelihood the generator {versus(rows[best]['gain'])} the best classical model, {best}: {spell(rows[best]['gain'])} nats a day.",
+            f"It {versus(rows[BASE]['gain'])} its own untrained base: {spell(rows[BASE]['gain'])}.",
+            coverage_sentence(rows[MODEL]["coverage"], "At 1 day"),
+        ]
+    cells = {(row["horizon"], row["model"]): row for row in paths}
+    outcomes = ", ".join(
+        f"{versus(cells[days, 'GARCH-t']['gain'])} GARCH-t at {days} day{'s' * (days > 1)}" for days in HORIZONS
+    )
+    sentences += [
+        f"In pinball loss it {outcomes}.",
+        coverage_sentence(cells[LONGEST, MODEL]["coverage"], f"At {LONGEST} days"),
+    ]
+    if copies is None:
+        return [*sentences, "Copying was not checked: these prices hold no day of the training period."]
+    if copies["generated"] > 2 * copies["real"] + 0.001:
+        return [
+            *sentences,
+            f"It copies: {copies['generated']:.1%} of its {COPY_DAYS}-day stretches are in the training period.",
+        ]
+    return [*sentences, "It does not copy stretches of these stocks' training days."]
+
+
+def _spread(stocks: list[History], count: int) -> list[History]:
+    return [stocks[index] for index in np.linspace(0, len(stocks) - 1, min(count, len(stocks))).astype(int)]
+
+
+def assess_histories(
+    pipeline: PriceGenerationPipeline, stocks: list[History], since: Day | None, max_stocks: int, forecasts: int, paths: int, seed: int
+) -> tuple[dict[str, Any], dict[str, pd.DataFrame]]:  # fmt: skip
+    """The results of `stockloom assess`, and its tables."""
+    for name, value, least in (("max_stocks", max_stocks, 1), ("forecasts", forecasts, 10), ("paths", paths, 40)):
+        require_range(name, value, least, 1_000_000)
+    first, encoding = pipeline.first_unseen(since), pipeline.model.encoding
+
+    def why_not(history: History) -> str | None:
+        if (history.dates[MIN_FIT_DAYS + 1 :] >= first).sum() < LONGEST:
+            return (
+                f"too short a history: baselines need {MIN_FIT_DAYS} days to fit, then {LONGEST} days from {first} on"
+            )
+        return "a close of zero" if history.close.min() <= 0 else why_unusable(history, encoding)
+
+    usable = keep_usable(stocks, list(map(why_not, stocks)))
+    if len(usable) > max_stocks:
+        log.info("Assessing %d of %d stocks, evenly spread. --max-stocks changes that.", max_stocks, len(usable))
+    chosen, fitted = _spread(usable, max_stocks), []
+    with progress("Fitting baselines", len(chosen)) as advance:
+        for history in chosen:
+            fitted.append(FittedStock.of(history, first))
+            advance()
+    tables, likelihood = {}, []
+    if encoding.has_density:
+        tables["likelihood"] = paired_densities(pipeline.score(chosen, first), fitted)
+        likelihood = likelihood_rows(tables["likelihood"], [MODEL, BASE, *BASELINES])
+    origins = choose_origins(fitted, forecasts, seed)
+    drawn = forecast(pipeline.model, fitted, origins, paths, seed)
+    calendar = np.unique(np.concatenate([stock.history.dates[stock.year_of_day >= 0] for stock in fitted])).astype(
+        "M8[ns]"
+    )
+    rows, copies = path_rows(drawn.scores, calendar), copied_share(pipeline, usable, drawn.signatures)
+    setup = {
+        "stocks": len(chosen),
+        "days": [str(day)[:10] for day in calendar[[0, -1]]],
+        "forecasts": len(origins),
+        "paths": paths,
+        "trained_until": pipeline.model.config.last_day,
+    }
+    facts = {name: stylized_facts(drawn.returns[name]) for name in ("real", MODEL, "GJR-GARCH-t", "random walk")}
+    results = {"verdict": _verdict(likelihood, rows, copies), "setup": setup, "likelihood": likelihood, "paths": rows}
+    return results | {"stylized_facts": facts, "copies": copies}, tables | {"forecasts": drawn.scores}
+
+
+def recent_verdict(pipeline: PriceGenerationPipeline, stocks: list[History]) -> list[str]:
+    """A quick check for `generate`: one-day forecasts of these stocks' latest unseen days, beside EWMA."""
+    advice = "The paths show the spread of outcomes, not the direction. `stockloom assess` tests longer horizons against GARCH."
+    if not pipeline.model.encoding.has_density:
+        return ["Unchecked: this encoding has no likelihood.", advice]
+    chosen = _spread(stocks, 30)
+    first = max(
+        pipeline.first_unseen(None), np.unique(np.concatenate([history.dates for history in chosen]))[-RECENT_DAYS:][0]
+    )
+    fitted = [FittedStock.of(history, first, ("EWMA",), pipeline.model.encoding.min_days) for history in chosen]
+    if max((stock.year_of_day >= 0).sum() for stock in fitted) < 2 * BLOCK_DAYS:
+        return [
+            f"Unchecked: these prices hold fewer than {2 * BLOCK_DAYS} days that the model could be tested on.",
+            advice,
+        ]
+    days = paired_densities(pipeline.score(chosen, first), fitted)
+    own, ewma = likelihood_rows(days, [MODEL, "EWMA"])
+    when = f"One day ahead, on {days['date'].nunique()} recent days that it never saw"
+    return [
+        coverage_sentence(own["coverage"], when),
+        f"In likelihood it {versus(ewma['gain'])} an EWMA forecast: {spell(ewma['gain'], '+.3f')} nats a day.",
+        advice,
+    ]
