@@ -64,11 +64,16 @@ def nine(arms, many_seeds=False, **options):
     return [Part(group, arms, 8 if many_seeds and "mlp" in group else 3, **options) for group in GROUPS]
 
 
+def on_mlp(*arms):
+    return [Part(["mlp"], some) for some in arms]
+
+
 def development(name, parts):
     return {f"{name}-{period}": [Part(**vars(part) | {"period": period}) for part in parts] for period in "ab"}
 
 
 ALL_LEVELS = {"trained_steps": 1000}
+SUBSAMPLE = 100_000
 GRID = [
     tuned("target", learning_rate=3e-4),
     tuned("target", weight_decay=1.0),
@@ -79,7 +84,6 @@ IDEAS = [
     "editor",
     "source",
     "pseudo",
-    edited("teacher", "multi-step teacher", num_inference_steps=10),
     edited("unsteered", "no steering", steering_scale=0.0),
     edited("unsteered-3", "no steering, guidance 3", steering_scale=0.0, guidance_scale=3.0),
     edited("steering-5", "steering 5", steering_scale=5.0),
@@ -92,6 +96,7 @@ IDEAS = [
 TABLES = {
     **development("tuning", [Part(group, ["editor", *GRID], 1) for group in GROUPS]),
     **development("ideas", [Part(["mlp"], IDEAS, 2)]),
+    **development("student", on_mlp([Arm("student", "one-pass student", "editor", edit_once=SUBSAMPLE), Arm("teacher", "multi-step teacher", "editor", edit={"num_inference_steps": 10}, edit_once=SUBSAMPLE)])),
     **development("scarce-tuning", [Part(["mlp", "gru"], ["editor", edited("steering-5", "steering 5", steering_scale=5.0), *GRID[:2], tuned("target", epochs=1.0)], 1, scarce=True)]),
     **development("recipes", [Part(["daymlp", "gru", "transformer", "gat", "lightgbm"], [tuned("source", windows=3_000_000, epochs=20.0)], 1)]),
     "csi300": nine(["editor", "source"], many_seeds=True),
@@ -99,6 +104,34 @@ TABLES = {
     "scarce": nine(["editor"], scarce=True),
     "csi300-paper-label": nine(["editor"], many_seeds=True, label="paper"),
     "csi800-paper-label": nine(["editor"], universe="csi800", label="paper"),
+    "best": [Part(["ensemble"], ["source"], 1), Part(["ridge", "lightgbm"], ["editor", "source"], 1)],
+    "rivals": on_mlp(["editor", "noise", "shake", "source", "finetune", "pseudo", "placebo"], ["timevae", "quantgan", "coscigan"]),
+    "strength": on_mlp(
+        [
+            *(edited(f"step-{step}", f"edit step {step}", ALL_LEVELS, edit_step=step) for step in (200, 300, 400, 500)),
+            *(edited(f"guidance-{scale}", f"guidance {scale}", guidance_scale=scale) for scale in (1.1, 2.0, 3.0, 4.0)),
+            *(edited(f"steering-{scale}", f"steering {scale}", steering_scale=scale) for scale in (0.0, 1.0, 5.0)),
+            edited("loss-guided", "loss-guided noise, steps 150 to 450", {"trained_steps": 450}, loss_guided=True),
+        ]
+    ),
+    "conditions": on_mlp(
+        [
+            "editor",
+            edited("label", "label only", {"sector_condition": False}),
+            edited("sector", "sector only", {"label_condition": False}),
+            edited("none", "no condition", {"label_condition": False, "sector_condition": False}),
+            edited("generated", "label generated", {"generate_labels": True}),
+        ],
+        [Arm(f"from-{name}", f"editor trained on {name}", "editor", editor_universe=name) for name in ("csi300", "csi800")],
+    ),
+    "paper-preset": on_mlp(
+        [
+            Arm("real-once", "subsample, no edits", "target", edit_once=SUBSAMPLE),
+            Arm("paper-once", "subsample, `paper` preset", "editor", "paper", edit={"num_inference_steps": 30}, edit_once=SUBSAMPLE),
+            Arm("editor-once", "subsample, default editor", "editor", edit_once=SUBSAMPLE),
+            Arm("generated-once", "subsample, drawn from pure noise", "editor", editor_settings=ALL_LEVELS, edit={"from_noise": True}, edit_once=SUBSAMPLE),
+        ]
+    ),
 }  # fmt: skip
 
 

@@ -8,6 +8,7 @@ import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import timedelta
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -105,9 +106,11 @@ def process_rank() -> tuple[int, int]:
 
 def wait_for_everyone() -> None:
     if process_rank()[1] > 1:
+        import torch
         from accelerate import PartialState
 
-        PartialState().wait_for_everyone()
+        # The processes of a study may finish hours apart.
+        PartialState(cpu=not torch.cuda.is_available(), timeout=timedelta(days=2)).wait_for_everyone()
 
 
 class OutputFolder:

@@ -10,7 +10,7 @@ from stockloom.errors import InputError
 from stockloom.forecasters.backbones import ALSTM, GRU, LSTM, MLP, SFM, Backbone, DayMLP, ShakeShake, Shape, Transformer
 from stockloom.forecasters.classical import BoostedTrees, Classical, Ridge
 from stockloom.forecasters.relational import GAT, HIST, MTMD
-from stockloom.resources import load_preset
+from stockloom.resources import load_preset, load_presets
 
 NETWORKS: dict[str, Callable[[Shape], Backbone]] = {
     "ridge": Ridge,
@@ -42,9 +42,9 @@ class Ensemble(Backbone):
 
 
 def recipe(backbone: str, overrides: dict[str, Any] | None = None) -> dict[str, Any]:
-    """A backbone's settings. An ensemble's `members` become their own recipes, under the same overrides."""
+    """A backbone's settings. An ensemble's `members` become recipes, under its own changes and the overrides."""
     settings = load_preset("forecaster", backbone, overrides) | {"backbone": backbone}
-    inherited = {key: value for key, value in (overrides or {}).items() if key != "members"}
+    inherited = load_presets("forecaster")[backbone] | (overrides or {}) | {"members": []}
     return settings | {"members": [recipe(member, inherited) for member in settings["members"]]}
 
 

@@ -90,7 +90,7 @@ def train_forecaster(
         edits = FreshEdits(pipeline.to(device), known["sector"], **edit or {})
         if (seen := max(last_day, as_day(pipeline.last_day))) > last_day:
             log.warning("The editor saw data until %s, so this forecaster can be tested only after that.", seen)
-    run = fingerprint(panel.identity(), last_day, since, universe, train_on, chosen, seed, edit, editor_digest(pipeline), process_rank()[1])  # fmt: skip
+    run = fingerprint(panel.identity(), last_day, since, universe, train_on, chosen, seed, edit or {}, editor_digest(pipeline), process_rank()[1])  # fmt: skip
     folder = OutputFolder(out, overwrite, run)
     if not folder.finished:
         with folder.writing() as partial:

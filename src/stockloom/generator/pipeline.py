@@ -10,6 +10,7 @@ import psutil
 import torch
 from transformers import AutoModelForCausalLM, Pipeline
 from transformers.pipelines import PIPELINE_REGISTRY
+from transformers.utils.logging import disable_progress_bar
 
 from stockloom.dates import Day, as_day, require_unseen
 from stockloom.errors import InputError, listing, require_range
@@ -71,6 +72,7 @@ class PriceGenerationPipeline(Pushable, Pipeline):
     ) -> "PriceGenerationPipeline":
         """Load a folder, a Hub id or, with no argument, the shipped model."""
         folder, _ = locate(model or SHIPPED_GENERATOR, "generator", options)
+        disable_progress_bar()
         with opening(folder):
             network, report = PriceTransformer.from_pretrained(folder, use_safetensors=True, output_loading_info=True, **options)  # fmt: skip
             if report["missing_keys"]:
@@ -84,6 +86,7 @@ class PriceGenerationPipeline(Pushable, Pipeline):
 
     def save_pretrained(self, save_directory: PathLike, **options: Any) -> None:
         """Save the model and tokenizer. The base class would add this source file, and so demand remote code."""
+        disable_progress_bar()
         self.model.save_pretrained(save_directory, **options)
         self.tokenizer.save_pretrained(save_directory)
         write_card(Path(save_directory), "generator", self.model.config.facts)

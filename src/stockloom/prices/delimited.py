@@ -58,9 +58,12 @@ def headerless_names(first_row: Sequence[str], origin: str) -> list[str]:
 
 def _separator(lines: Sequence[str]) -> tuple[str, int]:
     """The first separator that cuts most lines into the same number of cells, and that number."""
+    # Lines that start with a date are data for sure. A title or a header may use another separator.
+    dated = [line for line in lines if DATE_LIKE.match(line.lstrip('"'))]
+    lines = dated or lines[len(lines) // 3 :]
     for separator in SEPARATORS:
         widths = Counter(len(_split(line, separator)) for line in lines if separator in line.strip(" "))
-        if 2 * widths.total() > len(lines) and (separator != " " or min(widths) > 2):
+        if 2 * widths.total() > len(lines) and (separator != " " or dated or min(widths) > 2):
             return separator, widths.most_common(1)[0][0]
     return ",", 1
 
@@ -78,8 +81,7 @@ def _layout(data: bytes, own_names: frozenset[str], origin: str) -> tuple[list[s
     if len(lines) > 1 and (usual := _plain_header(lines[0])) and lines[1].count(b",") == len(usual) - 1:
         return list(usual), ",", 1
     head = [line.decode(errors="ignore").rstrip("\r") for line in lines]
-    with_text = [line for line in head if line.strip()]
-    separator, width = _separator(with_text[len(with_text) // 3 :])
+    separator, width = _separator([line for line in head if line.strip()])
     rows = [_split(line, separator) for line in head]
     for index, line in enumerate(head):  # some terminals put a tabbed header over comma rows
         if len(rows[index]) == 1 and len(tabbed := _split(line, "\t")) == width:

@@ -89,9 +89,10 @@ def repair(bars: DatedTable) -> DatedTable:
     bars = _drop_filler(bars)
     rows, parts = find_breaks(bars)
     values = bars.values | {"bridged": np.zeros(len(bars), bool)}
-    for name in ("open", "high", "low", "vwap"):
-        if name in values and (values[name] <= 0).any():
-            values[name] = np.where(values[name] > 0, values[name], np.nan)
+    for name in set(values) & {"open", "high", "low", "vwap", "volume"}:
+        impossible = (values[name] < 0 if name == "volume" else values[name] <= 0) | np.isinf(values[name])
+        if impossible.any():
+            values[name] = np.where(impossible, np.nan, values[name])
     if len(rows):
         values["bridged"][rows] = True
         scale = np.ones(len(bars), values["close"].dtype)

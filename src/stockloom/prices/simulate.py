@@ -35,7 +35,7 @@ def simulate_market(
     deviation of its own last 20 days. With `signal=0` no return can be predicted.
     """
     random = np.random.default_rng(seed)
-    calendar = pd.bdate_range(since, periods=days)
+    calendar = pd.bdate_range(since, periods=days, unit="ns")
     symbols = np.array([f"SIM{index:04d}" for index in range(stocks)])
     sector = np.arange(stocks) % 6
 

@@ -70,7 +70,9 @@ def _likelihood_sections(results: dict[str, Any], days: pd.DataFrame) -> list[Se
         gain.set(title="The generator's summed gain, nats a stock")
         gain.legend()
         for name, colour in ((MODEL, PALETTE[0]), ("GARCH-t", PALETTE[2])):
-            calibration.hist(days[f"pit {name}"], 20, (0, 1), density=True, histtype="step", color=colour, label=name)
+            calibration.hist(
+                days[f"pit {name}"], 20, range=(0, 1), density=True, histtype="step", color=colour, label=name
+            )
         calibration.axhline(1, color="grey", linewidth=0.6)
         calibration.set(title="Where outcomes fell in the forecast (flat is right)", ylim=(0, None))
         calibration.legend(loc="lower center", ncols=2)

@@ -81,7 +81,7 @@ def diagnose(fold: Fold) -> dict[str, Any]:
     real, labels = first.windows.cpu(), first.labels.cpu()
     made = {"real": first}
     for arm in fold.design.arms:
-        if not arm.edit_once and (augmenter := fold.augmenter(arm)) is not None:
+        if (augmenter := fold.augmenter(arm)) is not None:
             with seeded(0), get_accelerator().autocast():
                 made[arm.name] = augmenter(first, first.labels.square())
     rows = {}

@@ -157,8 +157,10 @@ class Market:
             raise InputError(
                 f"The benchmark runs from {known[0]} to {known[-1]}, which does not cover {days[1]} to {days[-1]}."
             )
-        closes = index.to_numpy(float)[(np.searchsorted(known, days, "right") - 1).clip(0)]
-        returns = closes[1:] / closes[:-1] - 1
+        closes = index.to_numpy("f4" if self.strategy.qlib else float)[
+            (np.searchsorted(known, days, "right") - 1).clip(0)
+        ]
+        returns = (closes[1:] / closes[:-1] - 1).astype(float)
         if not self.strategy.qlib:
             returns[0] = 0  # nothing is held before the first close
         return returns

@@ -1,0 +1,160 @@
+"""stockloom's side of each benchmark, and the baselines that need its models."""
+
+import numpy as np
+import pandas as pd
+from timing import BATCH, FACTORS, WINDOW, best_of, serve
+
+import stockloom as sl
+
+SECTORS = list("abcdef")
+
+
+def alpha158(folder):
+    """From a DataFrame to a DataFrame, checks included. KunQuant is timed on its kernel alone."""
+    prices = pd.read_parquet(folder / "prices.parquet")
+    seconds, factors = best_of(3, lambda: sl.alpha158(prices))
+    factors.head(20_000).to_parquet(folder / "our-factors.parquet")
+    return seconds
+
+
+def samples_of(folder):
+    from stockloom.factors.normalizer import RobustNormalizer
+    from stockloom.factors.windows import Samples, WindowStore, group_names, training_rows
+    from stockloom.resources import load_preset
+    from stockloom.training import get_accelerator
+
+    panel = sl.load_panel(folder / "panel")
+    rows = training_rows(panel, load_preset("forecaster", "default"), panel.last_day())
+    store = WindowStore.of_panel(panel, RobustNormalizer.fit_panel(panel, panel.last_day()), WINDOW, rows)
+    return Samples.of_rows(
+        store.to(get_accelerator().device), panel.bars, rows, panel.groups, group_names(panel, rows), panel.labels
+    )
+
+
+def batches(folder, count):
+    import torch
+
+    samples = samples_of(folder)
+    drawn = torch.randint(len(samples), (count,)).split(BATCH["gru"])
+    return best_of(3, lambda: sum(len(samples.batch(indices).windows) for indices in drawn))[0]
+
+
+def timed_training(objective, steps):
+    from stockloom.training import Schedule, train
+
+    train(objective, Schedule(2, 1e-3), "Warming up")
+    return best_of(1, lambda: train(objective, Schedule(steps, 1e-3), "Timing"))[0]
+
+
+def epoch(folder, name, count, edits=False):
+    from stockloom.augmenters.edits import FreshEdits
+    from stockloom.forecasters.backbones import GRU, Shape, Transformer
+    from stockloom.forecasters.fit import Forecasting
+
+    network = GRU(Shape(FACTORS, WINDOW)) if name == "gru" else Transformer(Shape(FACTORS, WINDOW), 2048)
+    (folder / f"our-{name}-parameters").write_text(str(sum(parameter.numel() for parameter in network.parameters())))
+    editor = sl.FactorEditPipeline.from_pretrained("editor-cn-2015") if edits else None
+    augmenter = FreshEdits(editor, editor.sector_names) if edits else None
+    return timed_training(Forecasting(network, samples_of(folder), augmenter, BATCH[name]), count // BATCH[name])
+
+
+def paper_editor(samples):
+    """Untrained, which costs the same to run."""
+    from stockloom.editor.train import editor_settings, new_editor
+
+    return new_editor(samples, SECTORS, editor_settings("paper", None, FACTORS), {})
+
+
+def editing(folder, count, paper):
+    """The paper's edit is timed on 512 windows at most, and scaled up."""
+    import torch
+
+    from stockloom.training import get_accelerator
+
+    samples, timed = samples_of(folder), min(count, 512) if paper else count
+    editor = paper_editor(samples) if paper else sl.FactorEditPipeline.from_pretrained("editor-cn-2015")
+    real = [batch._replace(windows=batch.windows.clone()) for batch in samples.batches(1024, limit=timed)]
+
+    @torch.no_grad()
+    def run():
+        for batch in real:
+            if paper:
+                editor.edit(batch.windows, batch.labels, batch.groups[:, 0], editor.plan())
+            else:
+                with get_accelerator().autocast():
+                    editor.edit(batch.windows, batch.labels, batch.groups[:, 0], editor.plan())
+
+    return best_of(1 if paper else 3, run)[0] * count / sum(len(batch.windows) for batch in real)
+
+
+def editor_training(folder, windows, paper):
+    """The paper preset trains on `windows`. The default preset takes the least budget that reaches the same loss."""
+    from stockloom.editor.objectives import Denoising
+    from stockloom.editor.train import editor_settings, new_editor
+    from stockloom.training import Schedule, seeded, train
+
+    samples = samples_of(folder)
+    held_out = samples.rows > np.quantile(samples.rows, 0.95)
+    settings = editor_settings("paper" if paper else "default", None, FACTORS)
+
+    def run(budget):
+        size = settings["batch_size"]
+        objective = Denoising(new_editor(samples, SECTORS, settings, {}), samples.subset(~held_out), size, 0.1)
+        train(objective, Schedule(budget // size, settings["learning_rate"], 0.01), "Timing")
+        return objective
+
+    for budget in [windows] if paper else [0, *(windows * 2**power // 8 for power in range(6))]:
+        seconds, objective = best_of(1, lambda budget=budget: run(budget))
+        with seeded(0):
+            loss = objective.evaluate(samples.subset(held_out))["editor"]
+        (folder / f"{'paper' if paper else 'our'}-loss").write_text(str(loss))
+        if loss <= float((folder / "paper-loss").read_text()):
+            break
+    return seconds
+
+
+def backtest(folder, top):
+    scores, prices = (pd.read_parquet(folder / f"{name}.parquet") for name in ("scores", "prices"))
+    prices["factor"] = np.float32(1)
+    seconds, daily = best_of(5, lambda: sl.backtest(scores, prices, top=top, drop=top, rules="qlib").daily)
+    daily.to_parquet(folder / "our-backtest.parquet")
+    return seconds
+
+
+def paths(folder, count, method):
+    """The slow methods are timed on a few paths, and scaled up."""
+    import torch
+
+    from stockloom.generator.pipeline import read_histories
+    from stockloom.generator.sampling import prompt_of
+
+    prices = pd.read_parquet(folder / "prices.parquet", filters=[("symbol", "==", "SIM0000")])
+    pipe = sl.PriceGenerationPipeline.from_pretrained()
+    if method == "pipeline":
+        return best_of(3, lambda: pipe(prices, 20, count, seed=0).paths)[0]
+    model, rows = pipe.model, min(count, 250 if method == "generate" else 16)
+    encoded = model.encoding.encode(read_histories(prices, model.encoding)[0], 7)
+    prompts = torch.from_numpy(prompt_of(model, encoded, None).astype(int)).repeat(rows, 1)
+
+    @torch.no_grad()
+    def uncached():
+        text = prompts
+        for _ in range(140):
+            text = torch.cat([text, model(text).logits[:, -1].softmax(1).multinomial(1)], 1)
+
+    seconds, _ = best_of(1, uncached if method == "uncached" else lambda: model.generate(prompts, max_new_tokens=140))
+    return seconds * count / rows
+
+
+def csv_files(folder, with_pandas):
+    def loop():
+        return pd.concat([pd.read_csv(path) for path in sorted((folder / "csv").iterdir())])
+
+    read = sl.read_prices
+    seconds, table = best_of(2, loop if with_pandas else lambda: read(folder / "csv"))
+    (folder / f"{'pandas' if with_pandas else 'our'}-total").write_text(str(table["close"].sum()))
+    return seconds
+
+
+if __name__ == "__main__":
+    serve(globals())

@@ -1,0 +1,230 @@
+"""Time each stage beside its peer, on the same simulated data and threads. A ratio counts only if outputs agree."""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import psutil
+
+import stockloom as sl
+
+HERE = Path(__file__).parent
+sys.path.append(str(HERE.parent / "studies"))
+from records import RESULTS, hardware, load_result, save_result  # noqa: E402
+
+SIZES = {"small": (128, 700), "large": (800, 1500)}  # stocks and days
+
+
+def measure(command, threads):
+    """The seconds that a process reports, or else its whole time, and its peak memory in GB, workers aside."""
+    start, environment = (
+        time.perf_counter(),
+        os.environ | {"OMP_NUM_THREADS": str(threads), "TRANSFORMERS_VERBOSITY": "error"},
+    )
+    with tempfile.TemporaryFile("w+") as errors:
+        process, peak = (
+            psutil.Popen(list(map(str, command)), stdout=subprocess.PIPE, stderr=errors, text=True, env=environment),
+            0,
+        )
+        while process.poll() is None:
+            peak = max(peak, process.memory_info().rss)
+            time.sleep(0.02)
+        if process.returncode:
+            errors.seek(0)
+            sys.exit(errors.read())
+    output = process.stdout.read().splitlines()
+    return (output and json.loads(output[-1])) or time.perf_counter() - start, peak / 1e9
+
+
+class Bench:
+    def __init__(self, work, size, peers):
+        self.folder, self.peers, self.large, (self.stocks, days) = work / size, peers, size == "large", SIZES[size]
+        self.folder.mkdir(parents=True, exist_ok=True)
+        market = sl.simulate_market(self.stocks, days)
+        self.prices, self.rows = market.prices, f"{len(market.prices):,} rows"
+        self.prices.to_parquet(self.folder / "prices.parquet")
+        scores = market.truth[market.truth["date"] >= np.unique(self.prices["date"])[-610]]
+        scores.assign(score=scores["score"] + np.random.default_rng(0).normal(0, 0.1, len(scores))).to_parquet(
+            self.folder / "scores.parquet"
+        )
+        sl.prepare(self.prices, self.folder / "panel", sectors=market.sectors, overwrite=True)
+        self.peer("write_qlib_folder")
+
+    def _run(self, python, script, name, arguments, threads):
+        return measure(
+            [python, HERE / script, name, self.folder, *map(json.dumps, arguments)], threads or os.cpu_count()
+        )
+
+    def ours(self, name, *arguments, threads=None):
+        return self._run(sys.executable, "ours.py", name, arguments, threads)
+
+    def peer(self, name, *arguments, threads=None):
+        return self._run(self.peers, "peers.py", name, arguments, threads)
+
+    def table(self, name):
+        return pd.read_parquet(self.folder / f"{name}.parquet")
+
+    def number(self, name):
+        return float((self.folder / name).read_text())
+
+    def alpha158(self):
+        ours, kunquant = self.ours("alpha158", threads=1), self.peer("kunquant_alpha158", threads=1)
+        own = self.table("our-factors")
+        first, theirs = own[own["symbol"] == "SIM0000"].set_index("date"), self.table("kunquant-factors")
+        whole = theirs.index.isin(first.index)
+        days = theirs.index[pd.Series(whole).rolling(62).sum() == 62]  # it matches Qlib only away from gaps
+        agreeing = np.isclose(first.loc[days, theirs.columns], theirs.loc[days], 1e-2, 1e-3).mean(0) > 0.99
+        assert agreeing.sum() >= 120, theirs.columns[~agreeing]
+        yield "Alpha158, one core", f"KunQuant ({agreeing.sum()} of 158 factors agree)", self.rows, ours, kunquant
+        qlib = self.peer("qlib_alpha158", threads=1)
+        theirs = self.table("qlib-factors").merge(own[["date", "symbol"]])
+        np.testing.assert_allclose(theirs[["date", "symbol"]].merge(own).iloc[:, 2:], theirs.iloc[:, 2:], 1e-4, 1e-5)
+        yield "Alpha158, one core", "Qlib", self.rows, ours, qlib
+
+    def prepare(self):
+        command = [
+            sys.executable,
+            "-m",
+            "stockloom",
+            "prepare",
+            self.folder / "prices.parquet",
+            "--out",
+            self.folder / "timed",
+            "--overwrite",
+        ]
+        yield (
+            "`prepare`, whole command",
+            "Qlib's handler and processors",
+            self.rows,
+            measure(command, os.cpu_count()),
+            self.peer("qlib_prepare"),
+        )
+
+    def batches(self):
+        yield (
+            "160,000 windows in batches",
+            "Qlib's `TSDatasetH`",
+            self.rows,
+            self.ours("batches", 160_000),
+            self.peer("qlib_batches", 160_000),
+        )
+
+    def epochs(self):
+        for name, title, count in (
+            ("gru", "GRU", 200_000 if self.large else 40_000),
+            ("transformer", "Transformer", 8192 * (6 if self.large else 2)),
+        ):
+            ours, theirs = self.ours("epoch", name, count), self.peer("qlib_epoch", name, count)
+            assert self.number(f"our-{name}-parameters") == self.number(f"qlib-{name}-parameters")
+            yield f"{title} epoch", "Qlib's model", f"{count:,} windows", ours, theirs
+            if name == "gru":
+                yield (
+                    "GRU epoch with fresh edits",
+                    "the same without",
+                    f"{count:,} windows",
+                    self.ours("epoch", name, count, True),
+                    ours,
+                )
+
+    def editing(self):
+        count = 65_536 if self.large else 512
+        yield (
+            "Editing",
+            "`paper` preset, 30 guided steps, fp32",
+            f"{count:,} windows",
+            self.ours("editing", count, False),
+            self.ours("editing", count, True),
+        )
+
+    def editor_training(self):
+        windows = 200_000 if self.large else 25_000
+        paper, ours = self.ours("editor_training", windows, True), self.ours("editor_training", windows, False)
+        assert self.number("our-loss") <= self.number("paper-loss")
+        yield (
+            "Editor training, to the same loss",
+            f"`paper` preset after {windows:,} windows",
+            f"loss {self.number('paper-loss'):.3f}",
+            ours,
+            paper,
+        )
+
+    def backtest(self):
+        ours, theirs = self.ours("backtest", 30), self.peer("qlib_backtest", 30)
+        report = self.table("qlib-backtest")
+        np.testing.assert_allclose(
+            self.table("our-backtest")[list(report)[1:]][: len(report)], report.iloc[:, 1:], atol=1e-6
+        )
+        yield "top30drop30, 610 days", "Qlib", f"{self.stocks} stocks", ours, theirs
+
+    def paths(self):
+        count = 10_000 if self.large else 1000
+        ours = self.ours("paths", count, "pipeline")
+        for method, title in (("generate", "`generate()`, prompt repeated"), ("uncached", "the paper's uncached loop")):
+            yield "Paths of 20 days", title, f"{count:,} paths", ours, self.ours("paths", count, method)
+
+    def csv_files(self):
+        count, stocks = (
+            5000 if self.large else 200,
+            [
+                bars.drop(columns="symbol").round({name: 2 for name in list(bars)[2:]}).to_csv(index=False)
+                for _, bars in self.prices.groupby("symbol")
+            ],
+        )
+        (self.folder / "csv").mkdir(exist_ok=True)
+        for index in range(count):
+            (self.folder / "csv" / f"S{index}.csv").write_text(stocks[index % len(stocks)])
+        ours, theirs = self.ours("csv_files", False), self.ours("csv_files", True)
+        assert np.isclose(self.number("our-total"), self.number("pandas-total"))
+        yield "Reading a folder of CSV files", "a `pandas.read_csv` loop", f"{count:,} files", ours, theirs
+
+
+STAGES = ["alpha158", "prepare", "batches", "epochs", "editing", "editor_training", "backtest", "paths", "csv_files"]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("stages", nargs="*", help=f"any of {', '.join(STAGES)}; default: all")
+    parser.add_argument("--peers", required=True, help="the Python of the peers' environment")
+    parser.add_argument("--sizes", nargs="+", default=list(SIZES), choices=SIZES)
+    parser.add_argument("--work", type=Path, default=Path("runs/bench"))
+    arguments = parser.parse_args()
+    from stockloom.training import choose_precision
+
+    machine = {"hardware": hardware(), "precision": choose_precision()}
+    earlier = load_result("speed") if (RESULTS / "speed.json").exists() else {}
+    rows = earlier["rows"] if earlier.get("hardware") == machine["hardware"] else []
+    print(machine, flush=True)
+    for size in arguments.sizes:
+        bench = Bench(arguments.work.resolve(), size, arguments.peers)
+        for stage in arguments.stages or STAGES:
+            rows = [row for row in rows if (row["key"], row["size"]) != (stage, size)]
+            for title, peer, amount, (seconds, memory), (peer_seconds, peer_memory) in getattr(bench, stage)():
+                print(
+                    f"{title} | {peer} | {amount} | {peer_seconds / seconds:.2f}x | {seconds:.3f} s, {memory:.2f} GB | {peer_seconds:.3f} s, {peer_memory:.2f} GB",
+                    flush=True,
+                )
+                rows.append(
+                    {
+                        "key": stage,
+                        "size": size,
+                        "stage": title,
+                        "peer": peer,
+                        "input": amount,
+                        "seconds": seconds,
+                        "gb": memory,
+                        "peer_seconds": peer_seconds,
+                        "peer_gb": peer_memory,
+                    }
+                )
+            save_result("speed", machine | {"rows": sorted(rows, key=lambda row: STAGES.index(row["key"]))})
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,71 @@
+import numpy as np
+import pytest
+import torch
+from support import UNTIL
+from torch.utils.data import DataLoader
+
+import stockloom as sl
+from stockloom.augmenters.edits import FreshEdits
+from stockloom.augmenters.rivals import RIVALS, fit_rival
+from stockloom.factors.normalizer import RobustNormalizer
+from stockloom.factors.windows import Batch, Samples, WindowStore
+from stockloom.layers import fast_noise
+from stockloom.training import seeded
+
+
+@pytest.mark.parametrize("name", RIVALS)
+def test_each_rival_learns_a_simple_distribution(name):
+    """Two factors with means 1 and -1, which move together."""
+    random, count = np.random.default_rng(0), 2000
+    values = (
+        np.array([1, -1]) + 0.6 * random.normal(size=(count, 1, 1)) + 0.2 * random.normal(size=(count, 2, 2))
+    ).astype("f4")
+    store = WindowStore([values.reshape(-1, 2)], np.arange(2 * count), RobustNormalizer(["a", "b"]), 2)
+    samples = Samples(
+        store, np.arange(count), np.zeros(count), 2 * torch.arange(count), torch.zeros(count), torch.zeros(count, 2)
+    )
+    rival = fit_rival(
+        name, samples, overrides={"steps": 1000, "width": 32, "batch_size": 128, "learning_rate": 1e-3, "share": 1.0}
+    )
+    with seeded(0), torch.no_grad():
+        made = rival(samples.batch(torch.arange(count))).windows[:, -1]
+    assert made.mean(0).tolist() == pytest.approx([1, -1], abs=0.2)
+    assert made.std(0).tolist() == pytest.approx([0.63, 0.63], abs=0.2)
+    assert torch.corrcoef(made.T)[0, 1] > 0.7
+
+
+def test_fast_noise_is_standard_and_differs_by_row():
+    with seeded(0):
+        noise = fast_noise(torch.empty(1024, 8, 158)).flatten(1)
+    assert (float(noise.mean()), float(noise.std())) == pytest.approx((0, 1), abs=0.02)
+    assert (torch.corrcoef(noise).abs() > 0.2).float().mean() < 0.002
+
+
+@pytest.mark.parametrize("steps", [None, 5])
+def test_loss_guided_edits_move_the_easiest_samples_most(editor, steps):
+    batch = Batch(
+        editor.prior.mean.view(1, 8, 158).repeat(90, 1, 1), torch.zeros(90), torch.zeros(90, 2).long(), torch.arange(90)
+    )
+    with torch.no_grad():
+        moved = (
+            FreshEdits(editor, [], loss_guided=True, num_inference_steps=steps)(batch, torch.arange(90.0)).windows
+            - batch.windows
+        )
+    easy, middling, hard = (part.std() for part in moved.chunk(3))
+    assert easy > middling > hard
+
+
+def test_a_loader_gets_fresh_edits_of_the_same_labels(panel, editor):
+    loader = DataLoader(sl.EditedWindows(panel, editor, "core", UNTIL), batch_size=16)
+    first, second = next(iter(loader)), next(iter(loader))
+    assert first["windows"].shape == (16, 8, 158) and not torch.equal(first["windows"], second["windows"])
+    assert torch.equal(first["labels"], second["labels"])
+
+
+def test_augment_saves_a_dataset(panel, editor, tmp_path):
+    from datasets import load_from_disk
+
+    saved = sl.augment(panel, editor, tmp_path / "a", universe="core", since="2016-11-01", copies=2)
+    first, twin = load_from_disk(tmp_path / "a")[0], saved[len(saved) // 2]
+    assert np.shape(first["windows"]) == (8, 158) and first["windows"] != twin["windows"]
+    assert [first[key] for key in ("date", "symbol", "labels")] == [twin[key] for key in ("date", "symbol", "labels")]

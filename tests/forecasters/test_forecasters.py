@@ -1,0 +1,75 @@
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from support import SMALL_EDITOR, SMALL_FORECASTER, TEST, UNTIL, rank_ic
+
+import stockloom as sl
+from stockloom.forecasters.fit import Forecasting
+from stockloom.forecasters.networks import BACKBONES, build_network, recipe
+
+
+@pytest.mark.parametrize("backbone", BACKBONES)
+def test_every_backbone_finds_the_signal_and_scores_fresh_bars_like_the_panel(backbone, market, panel, tmp_path):
+    settings = SMALL_FORECASTER | {"learning_rate": 5e-3, "weight_decay": 0.05, "windows": 8000}
+    sl.train_forecaster(panel, tmp_path / "m", until=UNTIL, backbone=backbone, settings=settings)
+    model = sl.Forecaster.from_pretrained(tmp_path / "m")
+    scores = model.rank(panel, since=TEST[0])
+    assert rank_ic(scores, panel) > 0.5 * rank_ic(market.truth[market.truth["date"] >= TEST[0]], panel) > 0.1
+    fresh = model.rank(market.prices, sectors=market.sectors)
+    pd.testing.assert_frame_equal(fresh, scores.tail(len(fresh)).reset_index(drop=True), atol=1e-6)
+
+
+@pytest.mark.parametrize("backbone", ["gat", "hist", "mtmd"])
+def test_a_cross_sectional_batch_is_one_date(backbone, panel, editor):
+    samples = sl.EditedWindows(panel, editor).samples
+    objective = Forecasting(build_network(recipe(backbone), {"factors": 158, "window": 8}), samples, None, 1024)
+    days = [set(samples.days[objective.draw(step, 0)]) for step in range(50)]
+    assert {len(day) for day in days} == {1} and len(set.union(*days)) == 50
+
+
+def test_a_day_that_training_saw_is_refused_but_the_last_one_ranks(forecaster_folder, market):
+    model = sl.Forecaster.from_pretrained(forecaster_folder)
+    assert (model.rank(market.prices[market.prices["date"] <= UNTIL])["date"] == UNTIL).all()
+    with pytest.raises(sl.InputError, match="has seen"):
+        model.rank(market.prices, since="2016-06-29")
+    with pytest.raises(sl.InputError, match="Too short a history"):
+        model.rank(market.prices[market.prices["date"] >= "2016-12-01"])
+
+
+def test_a_forecaster_inherits_its_editors_last_day(panel, editor, tmp_path):
+    assert (
+        sl.train_forecaster(panel, tmp_path / "m", until="2015-12-31", backbone="ridge", editor=editor).last_day
+        == UNTIL
+    )
+
+
+def test_training_stops_below_the_stop_loss(panel, tmp_path):
+    sl.train_forecaster(panel, tmp_path / "m", backbone="mlp", settings=SMALL_FORECASTER | {"stop_loss": 2.0})
+    assert [json.loads(line)["step"] for line in (tmp_path / "m" / "loss_log.jsonl").read_text().splitlines()] == [50]
+
+
+def test_orders_are_what_the_backtest_would_trade(forecaster_folder, market, tmp_path):
+    history = market.prices[market.prices["date"] <= "2016-12-15"]
+    result = sl.backtest(sl.rank(forecaster_folder, history, since="2016-12-01").scores, market.prices, top=8, drop=3)
+    held = pd.DataFrame({"symbol": result.market.symbols, "shares": result.holdings[-2]})
+    orders = sl.rank(forecaster_folder, history, tmp_path / "s.csv", holdings=held, top=8, drop=3).orders
+    traded = result.trades[result.trades["signal_date"] == "2016-12-15"]
+    columns = ["signal_date", "trade_date", "symbol", "side"]
+    assert len(orders) and orders[columns].to_numpy().tolist() == traded[columns].to_numpy().tolist()
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["s-orders.csv", "s.csv"]
+
+
+def test_own_factors_go_through_every_stage_without_alpha158(market, tmp_path):
+    own = market.truth.rename(columns={"score": "mine"}).assign(
+        note="text", other=np.random.default_rng(0).normal(size=len(market.truth))
+    )
+    closes = market.prices[["date", "symbol", "close"]]
+    panel = sl.prepare(closes, tmp_path / "p", factors=own, alpha158=False)
+    editor = sl.train_editor(panel, tmp_path / "e", until=UNTIL, settings=SMALL_EDITOR | {"window": 3})
+    model = sl.train_forecaster(panel, tmp_path / "m", until=UNTIL, backbone="ridge", editor=editor)
+    assert editor.factor_names == ["mine", "other"]
+    assert rank_ic(model.rank(closes, TEST[0], factors=own[::-1]), panel) > 0.2
+    with pytest.raises(sl.InputError, match="--factors"):
+        model.rank(closes)

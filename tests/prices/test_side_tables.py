@@ -1,0 +1,66 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+import stockloom as sl
+from stockloom.outputs import write_table
+from stockloom.prices import side_tables
+from stockloom.prices.markets import infer_market, match_symbols
+from stockloom.prices.read import read_bars
+
+DAYS = pd.bdate_range("2021-03-15", periods=4)
+BARS = read_bars(pd.DataFrame({"date": [*DAYS] * 2, "symbol": ["SH600001"] * 4 + ["SZ000002"] * 4, "close": 1.0}))
+
+
+def saved(tmp_path, text):
+    (tmp_path / "top.csv").write_text(text)
+    return tmp_path / "top.csv"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "universe,symbol,start,end\nTOP,SH600001,2021-03-15,2021-03-16\ntop,SZ000002,2021-03-17,\n",
+        "Members\nTicker;From;To\n600001.SS;15.03.2021;16.03.2021\n2;17.03.2021;31.12.2099\n",
+        "date,code\n20210315,sh.600001\n20210317,sz.000002\n",
+    ],
+)
+def test_membership_is_point_in_time(text, tmp_path):
+    masks = side_tables.membership(side_tables.read_members(saved(tmp_path, text)), BARS)
+    assert masks["top"].tolist() == [True, True, False, False, False, False, True, True]
+
+
+def test_sectors_and_holdings_read_as_people_save_them(tmp_path):
+    sectors = side_tables.read_sectors(saved(tmp_path, "股票代码\t行业\n000002\t地产\n"), BARS.symbols)
+    assert sectors == {"sector": [None, "地产"], "industry": [None, None]}
+    holdings = side_tables.read_holdings(saved(tmp_path, 'Ticker;Quantity\nNA;"1.200,0"\nX;0\nTotal;1200\n'))
+    assert holdings.to_dict() == {"NA": 1200}
+    assert list(side_tables.read_holdings(saved(tmp_path, "symbol\nA\nB\n")).index) == ["A", "B"]
+    assert side_tables.read_holdings(saved(tmp_path, "symbol,shares\n")).empty
+
+
+def test_formulas_stay_text_in_a_csv_and_come_back_whole(tmp_path):
+    symbols = ["'=x", "+A", "=1+1", "@B"]
+    write_table(pd.DataFrame({"date": DAYS[0], "symbol": symbols, "score": -1.0}), tmp_path / "scores.csv")
+    assert all(
+        line.split(",")[1].startswith("'") and line.endswith(",-1.0")
+        for line in (tmp_path / "scores.csv").read_text().splitlines()[1:]
+    )
+    assert list(side_tables.read_scores(tmp_path / "scores.csv").symbols) == symbols
+
+
+def test_a_label_among_own_factors_is_refused():
+    with pytest.raises(sl.InputError, match="leaks the future"):
+        side_tables.read_factors(pd.DataFrame({"date": DAYS, "symbol": "A", "LABEL0": 0.1}))
+
+
+@pytest.mark.parametrize(
+    ("symbols", "market"),
+    [(["SH600000", "000001.SZ", "300750"], "cn"), (["AAPL", "brk-b.us"], "us"), (["005930.KS", "7203.T"], "other")],
+)
+def test_the_market_comes_from_the_symbols(symbols, market):
+    assert infer_market(symbols) == market
+
+
+def test_a_stock_is_not_taken_for_the_index_of_the_same_number():
+    np.testing.assert_array_equal(match_symbols(["000001", "000001.SH"], ["SH000001", "SZ000001"]), [1, 0])

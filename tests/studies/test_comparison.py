@@ -1,0 +1,120 @@
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from support import SMALL_EDITOR, SMALL_FORECASTER, TEST, UNTIL
+
+import stockloom as sl
+from stockloom.metrics.significance import direction
+
+QUICK = {"universe": "core", "seeds": 2, "settings": SMALL_FORECASTER, "top": 5}
+SMALL = sl.Arm("editor", "editor", "editor", editor_settings=SMALL_EDITOR)
+
+
+@pytest.fixture(scope="module")
+def compared(panel, editor_folder, tmp_path_factory):
+    out = tmp_path_factory.mktemp("compare") / "c"
+    return out, sl.compare(panel, TEST, out, backbones=["ridge", "mlp"], editor=editor_folder, **QUICK)
+
+
+def test_the_planted_signal_is_found_and_the_report_leads_with_it(compared):
+    out, result = compared
+    assert result.table["rank_ic"].min() > 0.1 and "There is a signal" in result.verdict
+    page = (out / "report.html").read_text()
+    assert page.index('class="verdict"') < page.index("<table") and page.count('src="') == page.count('src="data:') >= 5
+
+
+def test_rank_and_backtest_repeat_the_study(compared, market, panel, editor_folder, tmp_path):
+    out, result = compared
+    model = sl.train_forecaster(
+        panel,
+        tmp_path / "m",
+        until=UNTIL,
+        universe="core",
+        backbone="mlp",
+        editor=editor_folder,
+        seed=1,
+        settings=SMALL_FORECASTER,
+    )
+    scores = model.rank(market.prices, TEST[0], members=market.members)
+    pd.testing.assert_frame_equal(scores, pd.read_parquet(out / "scores" / "mlp-editor-1.parquet"), atol=1e-6)
+    daily, run = (
+        sl.backtest(scores, market.prices, top=5).daily,
+        result.daily.query("backbone == 'mlp' and arm == 'editor' and seed == 1"),
+    )
+    np.testing.assert_allclose(daily["return"] - daily["cost"] - daily["bench"], run["excess"].dropna(), atol=1e-9)
+
+
+def test_with_no_signal_no_arm_is_better(tmp_path):
+    market = sl.simulate_market(60, 520, signal=0, seed=1)
+    panel = sl.prepare(market.prices, tmp_path / "p", members=market.members)
+    result = sl.compare(panel, TEST, backbones=["mlp"], augmenters=["noise", SMALL, "source"], **QUICK)
+    assert result.verdict.startswith("No signal was found")
+    assert not any(direction(row["rank_ic_gain"]) > 0 for row in result.results["rows"][1:])
+
+
+def test_later_prices_change_no_factor_statistic_weight_or_score(market, panel, tmp_path):
+    prices, later = market.prices.copy(), market.prices["date"] > UNTIL
+    prices.loc[later, ["open", "high", "low", "close", "volume"]] *= (
+        np.random.default_rng(0).uniform(0.3, 3, (later.sum(), 1)).astype("f4")
+    )
+    prices = pd.concat(
+        [
+            prices[~later | (prices["symbol"] != "SIM0003")],
+            prices[later & (prices["symbol"] == "SIM0001")].assign(symbol="NEW"),
+        ]
+    )
+    changed, found = sl.prepare(prices, tmp_path / "p", members=market.members, sectors=market.sectors), []
+    for index, each in enumerate((panel, changed)):
+        editor = sl.train_editor(each, tmp_path / f"e{index}", until=UNTIL, settings=SMALL_EDITOR)
+        model = sl.train_forecaster(
+            each, tmp_path / f"m{index}", until=UNTIL, backbone="mlp", editor=editor, settings=SMALL_FORECASTER
+        )
+        weights = [
+            path.read_bytes() for name in "em" for path in sorted((tmp_path / f"{name}{index}").rglob("*.safetensors"))
+        ]
+        factors = np.concatenate(list(each.factor_blocks(np.flatnonzero(each.bars.date <= np.datetime64(UNTIL)))))
+        scores = model.rank(each, UNTIL)
+        found.append((weights, factors, scores[scores["date"] == UNTIL]))
+    assert len(found[0][0]) == 6 and found[0][0] == found[1][0]
+    np.testing.assert_array_equal(found[0][1], found[1][1])
+    pd.testing.assert_frame_equal(found[0][2], found[1][2], atol=1e-6)
+
+
+def test_walking_forward_refits_on_the_past_alone(compared, panel, tmp_path):
+    result = sl.compare(panel, TEST, tmp_path / "c", backbones=["ridge"], augmenters=[], refit_every=70, **QUICK)
+    walked, once = (pd.read_parquet(out / "scores" / "ridge-target-0.parquet") for out in (tmp_path / "c", compared[0]))
+    first_fold = once["date"] <= result.results["setup"]["trained_until"][1]
+    np.testing.assert_allclose(walked["score"][first_fold], once["score"][first_fold], atol=1e-6)
+    assert np.abs(walked["score"] - once["score"])[~first_fold].mean() > 1e-3
+
+
+def test_the_other_arms_and_an_own_module_join(panel, editor_folder):
+    own = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(8 * 158, 1))
+    once = sl.Arm("once", "once", "editor", edit={"num_inference_steps": 2}, edit_once=2000)
+    placebo = sl.Arm("placebo", "placebo", "placebo", editor_settings=SMALL_EDITOR)
+    arms = ["editor", "source", "finetune", "pseudo", "shake", once, placebo]
+    result = sl.compare(
+        panel, TEST, backbones={"mine": own}, augmenters=arms, editor=editor_folder, **QUICK | {"seeds": 1}
+    )
+    assert result.table["rank_ic"].nunique() == 8 and result.table["rank_ic"].min() > 0.05
+    windows = result.results["diagnostics"]["arms"]
+    assert windows["editor"]["imprint"] > max(windows["placebo"]["imprint"], windows["real"]["imprint"]) + 0.1
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"universe": "csi300"}, "Unknown universe"),
+        ({"test": ("2030-01-01", "2030-12-31")}, "is empty"),
+        ({"test": ("2015-01-20", "2016-12-30")}, "Too short a history"),
+        ({"test": ("2016-06-01", "2016-12-30"), "editor": True}, "has seen"),
+        ({"backbones": ["forest"]}, "Unknown backbone"),
+        ({"settings": {"lr": 1}}, "Unknown forecaster setting"),
+    ],
+)
+def test_a_bad_request_leaves_nothing_behind(options, message, panel, editor_folder, tmp_path):
+    request = {"test": TEST} | options | {"editor": editor_folder if "editor" in options else None}
+    with pytest.raises(sl.InputError, match=message):
+        sl.compare(panel, out=tmp_path / "c", **request)
+    assert not list(tmp_path.iterdir())
