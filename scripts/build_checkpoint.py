@@ -79,33 +79,7 @@ def editor(data, work, out):
     )
 
 
-def forecaster(data, work, out):
-    panel, test = cn_panel(data, work), ("2020-04-01", "2022-09-30")
-    if not out.exists():
-        sl.train_forecaster(panel, out, until="2020-03-31", universe="csi300")
-    model = sl.Forecaster.from_pretrained(out)
-    result = sl.compare(
-        panel, test, work / "ridge-compare", universe="csi300", backbones=["ridge"], augmenters=[], seeds=1
-    )
-    scores = model.rank(panel, test[0])
-    own = judged(scores[scores["date"] <= test[1]], sl.load_panel(panel))
-    method = f"Measured on CSI300 from {test[0]} to {test[1]}; ridge on CSI300's own stocks is the control. Early trials of the project saw this period."
-    return model, own | compared(result), f"{method} {CN_SOURCE}"
-
-
-def judged(scores, panel):
-    from stockloom.metrics import ic
-    from stockloom.metrics.significance import estimate_mean
-
-    table = scores.merge(panel.bars.keys().assign(label=panel.labels))
-    matrices = ic.as_matrices(table["date"].to_numpy(), table["score"], table["label"])
-    return {
-        name: spell(estimate_mean(daily(*matrices)))
-        for name, daily in (("IC", ic.daily_ic), ("RankIC", ic.daily_rank_ic))
-    }
-
-
-BUILDERS = {"generator-daily": generator, "editor-cn-2015": editor, "forecaster-cn-2020": forecaster}
+BUILDERS = {"generator-daily": generator, "editor-cn-2015": editor}
 
 
 def main():
@@ -128,7 +102,7 @@ def main():
     if isinstance(model, sl.FactorEditPipeline):
         model.register_to_config(facts=facts)
     else:
-        (model if isinstance(model, sl.Forecaster) else model.model.config).facts = facts
+        model.model.config.facts = facts
     with OutputFolder(shipped, overwrite=True).writing() as folder:
         model.save_pretrained(folder)
     shutil.copy(shipped / "README.md", resource("model_cards") / f"{arguments.name}.md")

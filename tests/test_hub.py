@@ -39,7 +39,9 @@ def client(hub, tmp_path):
 def test_each_kind_is_pushed_privately_and_loads_by_id_revision_and_cache(hub, client, forecaster_folder, tmp_path):
     shutil.copytree(SAVED / "forecaster", tmp_path / "f")
     (tmp_path / "f" / "my-prices.csv").write_text("mine")
-    pushed = client("-c", f"""
+    pushed = client(
+        "-c",
+        f"""
 import stockloom as sl
 sl.FactorEditPipeline.from_pretrained(r"{SAVED / "editor"}").push_to_hub("me/editor")
 sl.PriceGenerationPipeline.from_pretrained(r"{SAVED / "generator"}").push_to_hub("me/generator")
@@ -49,8 +51,9 @@ sl.push(r"{forecaster_folder}", "me/forecaster")
 sl.simulate_market(2, 30).prices.to_parquet(r"{tmp_path / "train.parquet"}")
 import huggingface_hub as hub
 hub.create_repo("me/prices", repo_type="dataset", private=True)
-hub.upload_file(path_or_fileobj=r"{tmp_path / "train.parquet"}", path_in_repo="train.parquet", repo_id="me/prices", repo_type="dataset")
-""")  # fmt: skip
+hub.upload_folder(folder_path=r"{tmp_path}", allow_patterns="train.parquet", repo_id="me/prices", repo_type="dataset")
+""",
+    )
     assert pushed.returncode == 0, pushed.stderr
     assert all(repo["private"] for repo in hub.repos.values())
     first, files = list(hub.repos["me/forecaster"]["commits"].items())[1]
@@ -58,7 +61,8 @@ hub.upload_file(path_or_fileobj=r"{tmp_path / "train.parquet"}", path_in_repo="t
     load = f"""
 import json, stockloom as sl
 from outputs_of import outputs_of
-print(json.dumps([outputs_of(kind, "me/" + kind, revision="{first}" if kind == "forecaster" else None) for kind in {KINDS}]))
+revisions = dict(forecaster="{first}")
+print(json.dumps([outputs_of(kind, "me/" + kind, revision=revisions.get(kind)) for kind in {KINDS}]))
 """
     for offline, more in (("0", "assert len(sl.read_prices('me/prices')) == 60"), ("1", "")):
         loaded = client("-c", load + more, HF_HUB_OFFLINE=offline)

@@ -2,7 +2,7 @@ import json
 import socket
 
 import pandas as pd
-from support import SMALL_EDITOR, SMALL_FORECASTER, SMALL_GENERATOR, TEST, ROOT, as_options, python
+from support import ROOT, SMALL_EDITOR, SMALL_FORECASTER, SMALL_GENERATOR, TEST, as_options, python
 
 import stockloom as sl
 
@@ -34,10 +34,39 @@ def test_two_processes_end_with_the_same_weights_and_divide_a_study(panel, marke
     (tmp_path / "driver.py").write_text(DRIVER)
     commands = [
         [ROOT / "scripts/train_dit.py", panel.folder, "--out", tmp_path / "e", *as_options(SMALL_EDITOR)],
-        [ROOT / "scripts/train_forecaster.py", panel.folder, "--out", tmp_path / "f", "--backbone", "gru", *as_options(SMALL_FORECASTER)],
-        [ROOT / "scripts/train_generator.py", tmp_path / "prices.parquet", "--out", tmp_path / "g", *as_options(SMALL_GENERATOR)],
-        ["", "compare", panel.folder, "--test", ":".join(TEST), "--out", tmp_path / "c", "--backbones", "mlp", "--augmenters", "target", "--seeds", "2", *as_options(SMALL_FORECASTER)],
-    ]  # fmt: skip
+        [
+            ROOT / "scripts/train_forecaster.py",
+            panel.folder,
+            "--out",
+            tmp_path / "f",
+            "--backbone",
+            "gru",
+            *as_options(SMALL_FORECASTER),
+        ],
+        [
+            ROOT / "scripts/train_generator.py",
+            tmp_path / "prices.parquet",
+            "--out",
+            tmp_path / "g",
+            *as_options(SMALL_GENERATOR),
+        ],
+        [
+            "",
+            "compare",
+            panel.folder,
+            "--test",
+            ":".join(TEST),
+            "--out",
+            tmp_path / "c",
+            "--backbones",
+            "mlp",
+            "--augmenters",
+            "target",
+            "--seeds",
+            "2",
+            *as_options(SMALL_FORECASTER),
+        ],
+    ]
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     launch = [

@@ -43,10 +43,21 @@ def test_a_run_that_keeps_being_cut_short_ends_like_an_unbroken_one(
 ):
     run = {
         "editor": lambda out: sl.train_editor(panel, out, settings=SMALL_EDITOR),
-        "forecaster": lambda out: sl.train_forecaster(panel, out, backbone="mtmd", editor=editor_folder, edit={"loss_guided": True}, settings=SMALL_FORECASTER | {"windows": 6000}),
-        "generator": lambda out: sl.train_generator(market.prices[:3000], out, settings=SMALL_GENERATOR | {"dropout": 0.1}),
-        "study": lambda out: sl.compare(panel, TEST, out, backbones=["mlp"], augmenters=["pseudo"], seeds=1, settings=SMALL_FORECASTER),
-    }[kind]  # fmt: skip
+        "forecaster": lambda out: sl.train_forecaster(
+            panel,
+            out,
+            backbone="mtmd",
+            editor=editor_folder,
+            edit={"loss_guided": True},
+            settings=SMALL_FORECASTER | {"windows": 6000},
+        ),
+        "generator": lambda out: sl.train_generator(
+            market.prices[:3000], out, settings=SMALL_GENERATOR | {"dropout": 0.1}
+        ),
+        "study": lambda out: sl.compare(
+            panel, TEST, out, backbones=["mlp"], augmenters=["pseudo"], seeds=1, settings=SMALL_FORECASTER
+        ),
+    }[kind]
     run(tmp_path / "whole")
     fail_at_every(2, monkeypatch, KeyboardInterrupt)
     breaks = 0

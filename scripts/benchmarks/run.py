@@ -173,7 +173,7 @@ class Bench:
         count, stocks = (
             5000 if self.large else 200,
             [
-                bars.drop(columns="symbol").round({name: 2 for name in list(bars)[2:]}).to_csv(index=False)
+                bars.drop(columns="symbol").round(dict.fromkeys(list(bars)[2:], 2)).to_csv(index=False)
                 for _, bars in self.prices.groupby("symbol")
             ],
         )
@@ -207,7 +207,8 @@ def main():
             rows = [row for row in rows if (row["key"], row["size"]) != (stage, size)]
             for title, peer, amount, (seconds, memory), (peer_seconds, peer_memory) in getattr(bench, stage)():
                 print(
-                    f"{title} | {peer} | {amount} | {peer_seconds / seconds:.2f}x | {seconds:.3f} s, {memory:.2f} GB | {peer_seconds:.3f} s, {peer_memory:.2f} GB",
+                    f"{title} | {peer} | {amount} | {peer_seconds / seconds:.2f}x | {seconds:.3f} s, "
+                    f"{memory:.2f} GB | {peer_seconds:.3f} s, {peer_memory:.2f} GB",
                     flush=True,
                 )
                 rows.append(

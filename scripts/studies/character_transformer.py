@@ -7,6 +7,7 @@ import argparse
 import json
 import time
 from collections import defaultdict
+from itertools import pairwise
 from pathlib import Path
 
 import matplotlib
@@ -46,7 +47,7 @@ def markov_stocks(stocks, count, random):
     following = defaultdict(list)
     for history in stocks:
         values = history.close.round(1)
-        for value, after in zip(values, values[1:], strict=False):
+        for value, after in pairwise(values):
             following[value].append(after)
     made = []
     for history in random.choice(len(stocks), count):

@@ -89,23 +89,61 @@ IDEAS = [
     edited("steering-5", "steering 5", steering_scale=5.0),
     edited("half", "half of each batch, steering 5", share=0.5, steering_scale=5.0),
     edited("step-500", "edit step 500", {"trained_steps": 500, "edit_step": 500}),
-    edited("wide", "wider steering, trained longer", {"steering_width": 256, "steering_windows": 3_000_000, "scorer_windows": 6_000_000}),
+    edited(
+        "wide",
+        "wider steering, trained longer",
+        {"steering_width": 256, "steering_windows": 3_000_000, "scorer_windows": 6_000_000},
+    ),
     *(Arm(f"noise-{scale}", f"Gaussian noise {scale}", "noise", edit={"noise_scale": scale}) for scale in (0.25, 1.0)),
     "noise",
-]  # fmt: skip
+]
 TABLES = {
     **development("tuning", [Part(group, ["editor", *GRID], 1) for group in GROUPS]),
     **development("ideas", [Part(["mlp"], IDEAS, 2)]),
-    **development("student", on_mlp([Arm("student", "one-pass student", "editor", edit_once=SUBSAMPLE), Arm("teacher", "multi-step teacher", "editor", edit={"num_inference_steps": 10}, edit_once=SUBSAMPLE)])),
-    **development("scarce-tuning", [Part(["mlp", "gru"], ["editor", edited("steering-5", "steering 5", steering_scale=5.0), *GRID[:2], tuned("target", epochs=1.0)], 1, scarce=True)]),
-    **development("recipes", [Part(["daymlp", "gru", "transformer", "gat", "lightgbm"], [tuned("source", windows=3_000_000, epochs=20.0)], 1)]),
+    **development(
+        "student",
+        on_mlp(
+            [
+                Arm("student", "one-pass student", "editor", edit_once=SUBSAMPLE),
+                Arm("teacher", "multi-step teacher", "editor", edit={"num_inference_steps": 10}, edit_once=SUBSAMPLE),
+            ]
+        ),
+    ),
+    **development(
+        "scarce-tuning",
+        [
+            Part(
+                ["mlp", "gru"],
+                [
+                    "editor",
+                    edited("steering-5", "steering 5", steering_scale=5.0),
+                    *GRID[:2],
+                    tuned("target", epochs=1.0),
+                ],
+                1,
+                scarce=True,
+            )
+        ],
+    ),
+    **development(
+        "recipes",
+        [
+            Part(
+                ["daymlp", "gru", "transformer", "gat", "lightgbm"],
+                [tuned("source", windows=3_000_000, epochs=20.0)],
+                1,
+            )
+        ],
+    ),
     "csi300": nine(["editor", "source"], many_seeds=True),
     "csi800": nine(["editor"], universe="csi800"),
     "scarce": nine(["editor"], scarce=True),
     "csi300-paper-label": nine(["editor"], many_seeds=True, label="paper"),
     "csi800-paper-label": nine(["editor"], universe="csi800", label="paper"),
     "best": [Part(["ensemble"], ["source"], 1), Part(["ridge", "lightgbm"], ["editor", "source"], 1)],
-    "rivals": on_mlp(["editor", "noise", "shake", "source", "finetune", "pseudo", "placebo"], ["timevae", "quantgan", "coscigan"]),
+    "rivals": on_mlp(
+        ["editor", "noise", "shake", "source", "finetune", "pseudo", "placebo"], ["timevae", "quantgan", "coscigan"]
+    ),
     "strength": on_mlp(
         [
             *(edited(f"step-{step}", f"edit step {step}", ALL_LEVELS, edit_step=step) for step in (200, 300, 400, 500)),
@@ -122,17 +160,34 @@ TABLES = {
             edited("none", "no condition", {"label_condition": False, "sector_condition": False}),
             edited("generated", "label generated", {"generate_labels": True}),
         ],
-        [Arm(f"from-{name}", f"editor trained on {name}", "editor", editor_universe=name) for name in ("csi300", "csi800")],
+        [
+            Arm(f"from-{name}", f"editor trained on {name}", "editor", editor_universe=name)
+            for name in ("csi300", "csi800")
+        ],
     ),
     "paper-preset": on_mlp(
         [
             Arm("real-once", "subsample, no edits", "target", edit_once=SUBSAMPLE),
-            Arm("paper-once", "subsample, `paper` preset", "editor", "paper", edit={"num_inference_steps": 30}, edit_once=SUBSAMPLE),
+            Arm(
+                "paper-once",
+                "subsample, `paper` preset",
+                "editor",
+                "paper",
+                edit={"num_inference_steps": 30},
+                edit_once=SUBSAMPLE,
+            ),
             Arm("editor-once", "subsample, default editor", "editor", edit_once=SUBSAMPLE),
-            Arm("generated-once", "subsample, drawn from pure noise", "editor", editor_settings=ALL_LEVELS, edit={"from_noise": True}, edit_once=SUBSAMPLE),
+            Arm(
+                "generated-once",
+                "subsample, drawn from pure noise",
+                "editor",
+                editor_settings=ALL_LEVELS,
+                edit={"from_noise": True},
+                edit_once=SUBSAMPLE,
+            ),
         ]
     ),
-}  # fmt: skip
+}
 
 
 def open_panel(folder, label):
@@ -147,10 +202,17 @@ def train_editor(part, arguments):
 def run_part(part, out, arguments):
     start = PERIODS[part.period][0]
     sl.compare(
-        open_panel(arguments.panel, part.label), PERIODS[part.period], out, universe=part.universe, backbones=part.backbones,
-        augmenters=part.arms, seeds=part.seeds, since=f"{int(start[:4]) - 2}{start[4:]}" if part.scarce else None,
-        editor=part.editor(arguments.work), settings=part.settings | (FULL_BUDGET if arguments.full else {}),
-    )  # fmt: skip
+        open_panel(arguments.panel, part.label),
+        PERIODS[part.period],
+        out,
+        universe=part.universe,
+        backbones=part.backbones,
+        augmenters=part.arms,
+        seeds=part.seeds,
+        since=f"{int(start[:4]) - 2}{start[4:]}" if part.scarce else None,
+        editor=part.editor(arguments.work),
+        settings=part.settings | (FULL_BUDGET if arguments.full else {}),
+    )
     print("Finished", out.name, flush=True)
 
 
@@ -163,7 +225,9 @@ def best_on_validation(daily, backbone, arm):
 
 def summarize(folders, period):
     results = [json.loads((folder / "results.json").read_text()) for folder in folders]
-    daily = pd.concat(pd.read_parquet(folder / "daily.parquet") for folder in folders).drop_duplicates(["backbone", "arm", "seed", "date"])  # fmt: skip
+    daily = pd.concat(pd.read_parquet(folder / "daily.parquet") for folder in folders).drop_duplicates(
+        ["backbone", "arm", "seed", "date"]
+    )
     arms = {name: title for result in results for name, title in result["arms"].items()}
     rows, others = tabulate(daily, DAYS_A_YEAR), len(arms) - 1
     for row in rows:
@@ -174,17 +238,24 @@ def summarize(folders, period):
         if period == "paper":
             row["best_on_validation"] = best_on_validation(daily, row["backbone"], row["arm"])
             if row["arm"] != "target":
-                row["paper_excess_gain"] = annual(paired_gain(daily, [row["backbone"]], row["arm"], "target", "paper_excess"), DAYS_A_YEAR)  # fmt: skip
+                row["paper_excess_gain"] = annual(
+                    paired_gain(daily, [row["backbone"]], row["arm"], "target", "paper_excess"), DAYS_A_YEAR
+                )
 
     def pooled(arm, control):
         backbones = [row["backbone"] for row in rows if row["arm"] == arm]
-        gains = {key: paired_gain(daily, backbones, arm, control, key, others) for key in ("rank_ic", "ic", "excess", "paper_excess")}  # fmt: skip
+        gains = {
+            key: paired_gain(daily, backbones, arm, control, key, others)
+            for key in ("rank_ic", "ic", "excess", "paper_excess")
+        }
         return {key: annual(gain, DAYS_A_YEAR) if "excess" in key else gain for key, gain in gains.items()}
 
     summary = {"hardware": hardware(), "setup": results[0]["setup"], "arms": arms, "rows": rows}
     if period == "paper":
         summary["over_target"] = {arm: pooled(arm, "target") for arm in arms if arm != "target"}
-        summary["over_editor"] = {arm: pooled(arm, "editor") for arm in arms if "editor" in arms and arm not in ("target", "editor")}  # fmt: skip
+        summary["over_editor"] = {
+            arm: pooled(arm, "editor") for arm in arms if "editor" in arms and arm not in ("target", "editor")
+        }
     else:
         summary["rows"] = [{key: row[key] for key in ("backbone", "arm", "rank_ic", "ic", "spread")} for row in rows]
     found = {arm: row for result in results for arm, row in result["diagnostics"]["arms"].items()}

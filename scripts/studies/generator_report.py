@@ -51,7 +51,7 @@ def main():
     arguments = parser.parse_args()
     out, pipe = arguments.work / arguments.name, sl.PriceGenerationPipeline.from_pretrained()
     if not out.exists():
-        sl.assess(arguments.prices, "2015-01-01", out, max_stocks=200, forecasts=2000, paths=200, show=True)
+        sl.assess(arguments.prices, "2015-01-01", out, max_stocks=200, forecasts=1500, paths=128, show=True)
     results = json.loads((out / "results.json").read_text())
     stocks = {history.symbol: history for history in read_histories(arguments.prices, pipe.model.encoding)}
     results["paths"] += chronos_rows(pd.read_parquet(out / "forecasts.parquet"), stocks, arguments.peers)

@@ -17,12 +17,19 @@ def hardware():
         return torch.cuda.get_device_name()
     info = Path("/proc/cpuinfo")
     name = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
-    return f"{name[1] if name else platform.processor()}, {os.cpu_count()} cores, {torch.backends.cpu.get_cpu_capability()}"
+    return (
+        f"{name[1] if name else platform.processor()}, {os.cpu_count()} cores, "
+        f"{torch.backends.cpu.get_cpu_capability()}"
+    )
 
 
 def save_result(name, content):
     """One line for each key, or for each item of a list, with five significant digits."""
-    content = json.loads(json.dumps(content, default=float), parse_float=lambda text: float(f"{float(text):.5g}"), parse_constant=lambda _: None)  # fmt: skip
+    content = json.loads(
+        json.dumps(content, default=float),
+        parse_float=lambda text: float(f"{float(text):.5g}"),
+        parse_constant=lambda _: None,
+    )
 
     def spell(value):
         return "[\n  " + ",\n  ".join(map(json.dumps, value)) + "\n ]" if isinstance(value, list) else json.dumps(value)

@@ -22,7 +22,7 @@ _bars = Progress(
 
 
 @contextmanager
-def progress(description: str, total: float, completed: float = 0) -> Iterator[Callable[..., None]]:
+def progress(description: str, total: int, completed: int = 0) -> Iterator[Callable[..., None]]:
     """Yield `advance(amount, note)`. Bars nest, and are drawn only on a terminal."""
     task = _bars.add_task(description, total=total, completed=completed, note="")
     if console.is_terminal:

@@ -112,13 +112,15 @@ def seeded(*keys: int) -> Iterator[None]:
 
 def _optimizer(model: nn.Module, schedule: Schedule, device: torch.device) -> torch.optim.AdamW:
     parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
-    groups = [
+    groups: list[dict[str, Any]] = [
         {"params": [parameter for parameter in parameters if parameter.ndim > 1]},
         {"params": [parameter for parameter in parameters if parameter.ndim <= 1], "weight_decay": 0.0},
     ]
     on_gpu = device.type == "cuda"
     rate = torch.zeros((), device=device) if on_gpu else 0.0  # a graph reads the rate from the device
-    optimizer = torch.optim.AdamW(groups, rate, schedule.betas, weight_decay=schedule.weight_decay, fused=True, capturable=on_gpu)  # fmt: skip
+    optimizer = torch.optim.AdamW(
+        groups, rate, schedule.betas, weight_decay=schedule.weight_decay, fused=True, capturable=on_gpu
+    )
     for parameter in parameters:  # made now, so that a checkpoint or a graph can hold on to these tensors
         moments = {name: torch.zeros_like(parameter) for name in ("exp_avg", "exp_avg_sq")}
         optimizer.state[parameter] = {"step": torch.zeros((), device=device), **moments}

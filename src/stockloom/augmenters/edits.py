@@ -45,7 +45,11 @@ class FreshEdits:
     def _by_level(self, levels: torch.Tensor, *inputs: torch.Tensor) -> FactorEditOutput:
         windows, labels = inputs[0].to(torch.float32, copy=True), inputs[1].clone()
         for level, step in enumerate(self.steps):
-            plan = replace(self.plan, edit_step=step, num_inference_steps=nearest_step_count(step, self.plan.num_inference_steps or 1))  # fmt: skip
+            plan = replace(
+                self.plan,
+                edit_step=step,
+                num_inference_steps=nearest_step_count(step, self.plan.num_inference_steps or 1),
+            )
             chosen = levels == level
             own = self.editor.edit(inputs[0][chosen], inputs[1][chosen], inputs[2][chosen], plan)
             windows[chosen], labels[chosen] = own.windows.float(), own.labels
@@ -55,7 +59,13 @@ class FreshEdits:
         count = max(round(self.share * len(batch.windows)), 1)
         windows, labels, sectors = batch.windows[:count], batch.labels[:count], self.sectors[batch.groups[:count, 0]]
         if self.from_noise:
-            made = self.editor.generate(count, labels, sectors - 1, guidance_scale=self.plan.guidance_scale, num_inference_steps=self.plan.num_inference_steps or 20)  # fmt: skip
+            made = self.editor.generate(
+                count,
+                labels,
+                sectors - 1,
+                guidance_scale=self.plan.guidance_scale,
+                num_inference_steps=self.plan.num_inference_steps or 20,
+            )
         elif self.loss_guided and losses is not None:
             levels = losses[:count].argsort().argsort() * LOSS_GUIDED_LEVELS // count
             if self.capturable:
@@ -70,4 +80,6 @@ class FreshEdits:
 def require_fit(editor: FactorEditPipeline, factor_names: list[str], window: int) -> None:
     editor.normalizer.require_factors(factor_names, "editor")
     if editor.window != window:
-        raise InputError(f"The editor takes windows of {editor.window} days, not {window}. Pass --set window={editor.window}.")  # fmt: skip
+        raise InputError(
+            f"The editor takes windows of {editor.window} days, not {window}. Pass --set window={editor.window}."
+        )

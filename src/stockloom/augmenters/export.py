@@ -45,7 +45,10 @@ class EditedWindows(TorchDataset[dict[str, torch.Tensor]]):
         until = self.panel.last_day(until)
         self.last_day = max(until, as_day(self.editor.last_day))
         rows = training_rows(self.panel, self.editor.config.facts["settings"], until, since, universe)
-        store, known = WindowStore.of_panel(self.panel, self.editor.normalizer, self.editor.window, rows), group_names(self.panel, rows)  # fmt: skip
+        store, known = (
+            WindowStore.of_panel(self.panel, self.editor.normalizer, self.editor.window, rows),
+            group_names(self.panel, rows),
+        )
         self.samples = Samples.of_rows(store, self.panel.bars, rows, self.panel.groups, known, self.panel.labels)
         self.edits = FreshEdits(self.editor, known["sector"], **edit)
 
@@ -119,5 +122,10 @@ def augment(
     with folder.writing() as partial, seeded(seed):
         write_dataset(partial, _record_batches(source, copies))
         write_manifest(partial, "edits", last_day=source.last_day, label=str(source.panel.label))
-    log.info("Wrote %s edited windows to %s. They have seen data until %s: validate on later, unedited ones.", f"{copies * len(source):,}", out, source.last_day)  # fmt: skip
+    log.info(
+        "Wrote %s edited windows to %s. They have seen data until %s: validate on later, unedited ones.",
+        f"{copies * len(source):,}",
+        out,
+        source.last_day,
+    )
     return Dataset.from_file(str(Path(out) / DATA_FILE))

@@ -131,7 +131,7 @@ class QuantGAN(Rival):
 
 
 class ChannelNetworks(nn.Module):
-    """A separate two-layer network for each channel, computed together: (B, channels, inputs) -> (B, channels, outputs)."""
+    """A two-layer network for each channel, all at once: (B, channels, inputs) -> (B, channels, outputs)."""
 
     def __init__(self, channels: int, inputs: int, hidden: int, outputs: int) -> None:
         super().__init__()

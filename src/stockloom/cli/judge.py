@@ -16,13 +16,19 @@ def compare(
     test: Annotated[str, Option(metavar="START:END", help="The test period. Everything is trained before it.")],
     out: shared.Out,
     universe: shared.Universe = None,
-    backbones: Annotated[str, Option(help="ridge, lightgbm, mlp, daymlp, lstm, gru, alstm, sfm, gat, hist, mtmd, transformer, ensemble.")] = "mlp,gru",
-    augmenters: Annotated[str, Option(help="noise, editor, source, finetune, pseudo, placebo, shake, timevae, quantgan, coscigan.")] = "noise,editor,source",
+    backbones: Annotated[
+        str, Option(help="ridge, lightgbm, mlp, daymlp, lstm, gru, alstm, sfm, gat, hist, mtmd, transformer, ensemble.")
+    ] = "mlp,gru",
+    augmenters: Annotated[
+        str, Option(help="noise, editor, source, finetune, pseudo, placebo, shake, timevae, quantgan, coscigan.")
+    ] = "noise,editor,source",
     seeds: Annotated[int, Option(help="Runs of each backbone and arm.")] = 3,
     since: Annotated[str | None, Option(metavar="DATE", help="The first day of the target's training data.")] = None,
     editor: shared.Editor = None,
     editor_preset: Annotated[str, Option(help="Of the editor that is trained when none is given.")] = "default",
-    refit_every: Annotated[int | None, Option(metavar="DAYS", help="Walk forward, refitting after this many test days.")] = None,
+    refit_every: Annotated[
+        int | None, Option(metavar="DAYS", help="Walk forward, refitting after this many test days.")
+    ] = None,
     settings: shared.Settings = None,
     top: shared.Top = 30,
     drop: shared.Drop = 30,
@@ -31,7 +37,7 @@ def compare(
     volume_cap: shared.VolumeCap = None,
     index: shared.Index = None,
     overwrite: shared.Overwrite = False,
-) -> None:  # fmt: skip
+) -> None:
     """Find out whether editing, or any other arm, trains a better forecaster. Run it again to resume."""
     from stockloom.outputs import process_rank
 
@@ -50,7 +56,7 @@ def compare(
 
 @app.command()
 def rank(
-    model: Annotated[str, Argument(help="A forecaster: a folder, a Hub id or forecaster-cn-2020.")],
+    model: Annotated[str, Argument(help="A forecaster: a folder or a Hub id.")],
     prices: Annotated[list[str], Argument(help="Fresh prices, or a panel.")],
     out: shared.Out,
     since: Annotated[

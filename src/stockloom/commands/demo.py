@@ -28,12 +28,25 @@ def demo(out: PathLike = "demo", overwrite: bool = False, show: bool = False) ->
             write_table(getattr(market, name), folder / f"simulated-{name}.csv")
         panel = prepare(market.prices, folder / "panel", members=market.members, sectors=market.sectors)
         rows = sample_rows(panel.bars, 8, *TEST) & panel.members("core")
-        ceiling = np.nanmean(daily_rank_ic(*as_matrices(panel.bars.slot[rows], market.truth["score"].to_numpy()[rows], panel.labels[rows])))  # fmt: skip
+        ceiling = np.nanmean(
+            daily_rank_ic(
+                *as_matrices(panel.bars.slot[rows], market.truth["score"].to_numpy()[rows], panel.labels[rows])
+            )
+        )
         result = compare(
-            panel, TEST, folder / "compare", universe="core", backbones=("ridge", "mlp", "gru"), seeds=2, editor_preset="quick",
-            settings={"windows": 100_000}, top=10, drop=10, rebalance=5,
+            panel,
+            TEST,
+            folder / "compare",
+            universe="core",
+            backbones=("ridge", "mlp", "gru"),
+            seeds=2,
+            editor_preset="quick",
+            settings={"windows": 100_000},
+            top=10,
+            drop=10,
+            rebalance=5,
             heading=f"Simulated market, where the planted signal itself has a RankIC of {ceiling:.3f}",
-        )  # fmt: skip
+        )
         if show:
             result.report.show()
         rank(next((folder / "compare" / "models").glob("*-gru-editor-0")), panel, folder / "scores.csv")

@@ -48,7 +48,9 @@ def scheduler_until(scheduler: Any, edit_step: int, steps: int) -> Any:
         )
     betas = scheduler.betas[:edit_step].tolist()
     config = {key: value for key, value in scheduler.config.items() if key != "_use_default_values"}
-    own = type(scheduler).from_config(config, num_train_timesteps=edit_step, trained_betas=betas, timestep_spacing="trailing")  # fmt: skip
+    own = type(scheduler).from_config(
+        config, num_train_timesteps=edit_step, trained_betas=betas, timestep_spacing="trailing"
+    )
     own.set_timesteps(steps)
     return own
 
@@ -68,8 +70,8 @@ def denoise(
         labels = torch.cat([labels, torch.full_like(labels, torch.nan)])
         sectors = torch.cat([sectors, torch.zeros_like(sectors)])
     for timestep in scheduler.timesteps:
-        levels = (torch.full_like(labels, float(value)) for value in (timestep, sigmas[int(timestep)]))
-        noise = predict_noise(transformer, prior, sample.repeat(1 + guided, 1, 1), *levels, labels, sectors)  # type: ignore[call-arg]
+        step, sigma = (torch.full_like(labels, float(value)) for value in (timestep, sigmas[int(timestep)]))
+        noise = predict_noise(transformer, prior, sample.repeat(1 + guided, 1, 1), step, sigma, labels, sectors)
         if guided:
             conditional, null = noise.chunk(2)
             noise = null.lerp(conditional, guidance_scale)

@@ -47,7 +47,9 @@ class Denoising(SampleObjective):
         errors = []
         for batch in samples.batches(512, self.editor.device, limit):
             noise, sample, timestep, sigma = self.noised(batch)
-            own = predict_noise(self.transformer, self.editor.prior, sample, timestep, sigma, batch.labels, batch.groups[:, 0])  # fmt: skip
+            own = predict_noise(
+                self.transformer, self.editor.prior, sample, timestep, sigma, batch.labels, batch.groups[:, 0]
+            )
             noisy = sample * (1 + sigma.square()).sqrt()[:, None, None]
             both = torch.stack([own, self.editor.prior.noise_estimate(noisy, sigma, batch.labels)])
             errors.append((both - noise).square().mean((2, 3)))
@@ -58,7 +60,9 @@ class Distillation(Objective):
     """The student against stored edits of the teacher: half at the editor's defaults, half over all its settings."""
 
     @torch.no_grad()
-    def __init__(self, editor: FactorEditPipeline, student: OnePassEditor, samples: Samples, count: int, batch_size: int) -> None:  # fmt: skip
+    def __init__(
+        self, editor: FactorEditPipeline, student: OnePassEditor, samples: Samples, count: int, batch_size: int
+    ) -> None:
         super().__init__()
         self.editor, self.student, self.batch_size = editor, student, batch_size
         usual, config, components = editor.plan(), editor.transformer.config, student.config.components
@@ -110,7 +114,9 @@ class Scoring(SampleObjective):
 class Transport(SampleObjective):
     """The potential φ of `steering`, on the very edits that it will move."""
 
-    def __init__(self, editor: FactorEditPipeline, steering: LabelSteering, scorer: nn.Module, samples: Samples, batch_size: int) -> None:  # fmt: skip
+    def __init__(
+        self, editor: FactorEditPipeline, steering: LabelSteering, scorer: nn.Module, samples: Samples, batch_size: int
+    ) -> None:
         super().__init__(samples, batch_size)
         self.editor, self.steering, self.scorer, self.plan = (
             editor,

@@ -63,7 +63,14 @@ class FactorEditPipeline(Pushable, DiffusionPipeline):
         facts: dict[str, Any] | None = None,
     ) -> None:
         super().__init__()
-        self.register_modules(transformer=transformer, scheduler=scheduler, normalizer=normalizer, prior=prior, student=student, steering=steering)  # fmt: skip
+        self.register_modules(
+            transformer=transformer,
+            scheduler=scheduler,
+            normalizer=normalizer,
+            prior=prior,
+            student=student,
+            steering=steering,
+        )
         self.register_to_config(defaults=defaults, facts=facts)
 
     @classmethod
@@ -114,7 +121,9 @@ class FactorEditPipeline(Pushable, DiffusionPipeline):
     ) -> Edit:
         """Fill in the editor's own defaults, and check the request."""
         given = {"edit_step": edit_step, "guidance_scale": guidance_scale, "steering_scale": steering_scale}
-        chosen = {name: self.config.defaults[name] if value is None else value for name, value in given.items()}
+        chosen: dict[str, Any] = {
+            name: self.config.defaults[name] if value is None else value for name, value in given.items()
+        }
         if not 1 <= chosen["edit_step"] <= (highest := self.transformer.config.trained_steps):
             raise InputError(
                 f"edit_step={chosen['edit_step']} is outside 1 to {highest}, the levels this editor was trained on. "
@@ -143,12 +152,12 @@ class FactorEditPipeline(Pushable, DiffusionPipeline):
 
     def denoise(self, sample: torch.Tensor, labels: torch.Tensor, sectors: torch.Tensor, plan: Edit) -> torch.Tensor:
         """The teacher's multi-step path, from the noise level of `plan` down to none."""
-        pieces = zip(*(part.split(WINDOWS_AT_ONCE.get(sample.device.type, 256)) for part in (sample, labels, sectors)), strict=True)  # fmt: skip
-        steps = plan.edit_step, plan.num_inference_steps or 1
-        return torch.cat([
-            denoise(self.transformer, self.prior, scheduler_until(self.scheduler, *steps), *piece, plan.guidance_scale)
-            for piece in pieces
-        ])  # fmt: skip
+        size, pieces = WINDOWS_AT_ONCE.get(sample.device.type, 256), []
+        for part in (slice(first, first + size) for first in range(0, len(sample), size)):
+            scheduler = scheduler_until(self.scheduler, plan.edit_step, plan.num_inference_steps or 1)
+            conditions = labels[part], sectors[part], plan.guidance_scale
+            pieces.append(denoise(self.transformer, self.prior, scheduler, sample[part], *conditions))
+        return torch.cat(pieces)
 
     def _steered(self, windows: torch.Tensor, labels: torch.Tensor, plan: Edit) -> torch.Tensor:
         if self.steering is None or not plan.steering_scale:
@@ -181,7 +190,14 @@ class FactorEditPipeline(Pushable, DiffusionPipeline):
             return self._output(self._steered(edited, labels, plan), labels)
         code, known = self.prior.encode(windows, self.student.config.components), labels.nan_to_num()
         noisy, guidance = code.addcmul(sigma[:, None], noise(code)), code.new_full((1,), plan.guidance_scale)
-        edited = self.student(self.prior, noisy, sigma, guidance, known * self.transformer.config.label_condition, sectors * self.transformer.config.sector_condition)  # fmt: skip
+        edited = self.student(
+            self.prior,
+            noisy,
+            sigma,
+            guidance,
+            known * self.transformer.config.label_condition,
+            sectors * self.transformer.config.sector_condition,
+        )
         if self.steering is not None and plan.steering_scale:
             edited = edited + self._steer(edited, known, plan)
         return self._output(self.prior.move(windows, edited - code), labels)
@@ -223,13 +239,21 @@ class FactorEditPipeline(Pushable, DiffusionPipeline):
         plan = self.plan(edit_step, guidance_scale, steering_scale, num_inference_steps)
         windows = torch.as_tensor(_as_array(windows)).to(self.transformer.device, torch.float32)
         if windows.shape[1:] != (expected := (self.window, len(self.normalizer.center))) or not len(windows):
-            raise InputError(f"The windows have shape {tuple(windows.shape)}; this editor takes (batch, {expected[0]}, {expected[1]}).")  # fmt: skip
+            raise InputError(
+                f"The windows have shape {tuple(windows.shape)}; this editor takes (batch, {expected[0]}, "
+                f"{expected[1]})."
+            )
         if normalized and not bool(windows.abs().max() < 100):
             raise InputError(
                 "These windows hold NaN or values far beyond z-scores. For raw factors, pass normalized=False."
             )
         conditions = self._conditions(len(windows), labels, sectors)
-        output = self.edit(windows if normalized else self.normalizer(windows), *conditions, plan, generator=generator or torch.default_generator)  # fmt: skip
+        output = self.edit(
+            windows if normalized else self.normalizer(windows),
+            *conditions,
+            plan,
+            generator=generator or torch.default_generator,
+        )
         edited = output.windows.float()
         return FactorEditOutput(windows=edited if normalized else self.normalizer.restore(edited), labels=output.labels)
 

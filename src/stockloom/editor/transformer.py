@@ -1,6 +1,6 @@
 """The diffusion transformer (DiffsFormer, §3 and C.10). Checkpoints name this module, so its path is fixed."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from diffusers import ConfigMixin, ModelMixin
@@ -39,7 +39,8 @@ class Block(nn.Module):
 
     def forward(self, days: torch.Tensor, condition: torch.Tensor) -> torch.Tensor:
         modulations = self.modulation(condition).chunk(2, -1)
-        for layer, norm, modulation in zip((self.attend, self.feed_forward), self.norms, modulations, strict=True):
+        layers: list[Callable[[torch.Tensor], torch.Tensor]] = [self.attend, self.feed_forward]
+        for layer, norm, modulation in zip(layers, self.norms, modulations, strict=True):
             shift, scale, gate = modulation.chunk(3, -1)
             if self.norm_first:
                 days = torch.addcmul(days, gate, layer(norm(days, shift, scale)))

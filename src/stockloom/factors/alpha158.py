@@ -1,6 +1,7 @@
 """Qlib's Alpha158 factors."""
 
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -35,7 +36,7 @@ def require_whole_bars(bars: DatedTable) -> None:
 def stock_groups(bounds: np.ndarray, rows: int) -> Iterator[np.ndarray]:
     """Cut `bounds` into runs of whole stocks with about `rows` rows each."""
     cuts = np.unique(np.append(np.searchsorted(bounds, np.arange(bounds[0], bounds[-1], rows)), len(bounds) - 1))
-    for first, last in zip(cuts[:-1], cuts[1:], strict=True):
+    for first, last in pairwise(cuts):
         yield bounds[first : last + 1]
 
 

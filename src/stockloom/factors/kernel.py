@@ -114,7 +114,14 @@ def _sums_of_five(series: Array, out: Array) -> None:
 
 @compiled
 def _correlation(pair: Array, own: Array, out: Array) -> None:
-    n, x, xx, y, yy, xy = pair[0, HISTORY:], pair[1, HISTORY:], pair[2, HISTORY:], pair[3, HISTORY:], pair[4, HISTORY:], pair[5, HISTORY:]  # fmt: skip
+    n, x, xx, y, yy, xy = (
+        pair[0, HISTORY:],
+        pair[1, HISTORY:],
+        pair[2, HISTORY:],
+        pair[3, HISTORY:],
+        pair[4, HISTORY:],
+        pair[5, HISTORY:],
+    )
     own_n, own_x, own_xx = own[0, HISTORY:], own[1, HISTORY:], own[2, HISTORY:]
     for t in range(TILE):
         value = (n[t] * xy[t] - x[t] * y[t]) / np.sqrt(_spread(n[t], x[t], xx[t]) * _spread(n[t], y[t], yy[t]))
@@ -230,7 +237,13 @@ def _from_order(state: Array, sums: Array, close: Array, earlier: Array, length:
 
 @compiled
 def _candles(bars: Array, start: int, out: Array) -> None:
-    opens, highs, lows, closes, vwaps = bars[OPEN, start:], bars[HIGH, start:], bars[LOW, start:], bars[CLOSE, start:], bars[VWAP, start:]  # fmt: skip
+    opens, highs, lows, closes, vwaps = (
+        bars[OPEN, start:],
+        bars[HIGH, start:],
+        bars[LOW, start:],
+        bars[CLOSE, start:],
+        bars[VWAP, start:],
+    )
     for t in range(TILE):
         o, h, low, c = opens[t], highs[t], lows[t], closes[t]
         span = h - low + np.float32(TINY)
@@ -293,4 +306,8 @@ def alpha158_slots(bars: Array, rows: Array, sums: Array, work: Array, tile: Arr
 
 def workspace() -> tuple[Array, Array, Array]:
     # An odd number of cache lines a row keeps the columns of `tile` from evicting each other.
-    return np.zeros((6, SERIES, SPAN + 4)), np.zeros((8 + 2 * QUANTILE_DEPTH, SPAN + 4), "f4"), np.zeros((COLUMNS, TILE + 16), "f4")  # fmt: skip
+    return (
+        np.zeros((6, SERIES, SPAN + 4)),
+        np.zeros((8 + 2 * QUANTILE_DEPTH, SPAN + 4), "f4"),
+        np.zeros((COLUMNS, TILE + 16), "f4"),
+    )

@@ -44,7 +44,10 @@ def write_dataset(folder: Path, batches: Iterator[pa.RecordBatch]) -> str:
                 digest.update(column.buffers()[-1])
             batch = next(batches, None)
     state = {"_data_files": [{"filename": DATA_FILE}], "_fingerprint": digest.hexdigest(), "_format_kwargs": {}}
-    write_json(folder / "state.json", state | dict.fromkeys(["_format_columns", "_format_type", "_split"]) | {"_output_all_columns": False})  # fmt: skip
+    write_json(
+        folder / "state.json",
+        state | dict.fromkeys(["_format_columns", "_format_type", "_split"]) | {"_output_all_columns": False},
+    )
     write_json(folder / "dataset_info.json", {})
     return digest.hexdigest()
 

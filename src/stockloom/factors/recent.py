@@ -39,7 +39,9 @@ class FactorSource:
         wanted = (self.bars.date >= first) & self.universes.get(name, True)
         rows = np.flatnonzero(wanted & sample_rows(self.bars, window))
         if not wanted.any():
-            raise InputError(f"No stock of universe '{name}' has a bar from {first} on; the data ends on {self.bars.calendar[-1]}.")  # fmt: skip
+            raise InputError(
+                f"No stock of universe '{name}' has a bar from {first} on; the data ends on {self.bars.calendar[-1]}."
+            )
         if not len(rows):
             raise InputError(f"Too short a history: a score needs {window} bars of a stock.")
         return rows
@@ -58,7 +60,10 @@ class FactorSource:
             if self.own.calendar[-1] < self.bars.date[rows].max():
                 raise InputError(f"The factors end on {self.own.calendar[-1]}, before the last day to rank.")
         if with_alpha158 and (days := self.bars.slot[rows].max() + 1) < alpha158.HISTORY + window:
-            raise InputError(f"Too short a history: the prices hold {days} days, and the factors look back {alpha158.HISTORY + window}.")  # fmt: skip
+            raise InputError(
+                f"Too short a history: the prices hold {days} days, and the factors look back "
+                f"{alpha158.HISTORY + window}."
+            )
         in_windows = with_history(len(self.bars), window - 1, rows)
         needed = with_history(len(self.bars), alpha158.HISTORY + 1, in_windows)
         features = Features(self.bars.take(needed), self.own if own_names else None, with_alpha158)

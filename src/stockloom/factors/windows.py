@@ -143,7 +143,9 @@ class Samples:
         days = bars.slot[rows]
         labels = np.zeros(len(rows), np.float32) if returns is None else rank_within_day(returns[rows], days)
         codes = np.stack([group_codes(groups[kind], known.get(kind, [])) for kind in ("sector", "industry")], 1)
-        tensors = (torch.from_numpy(array).to(store.values.device) for array in (labels, codes.astype("i2")[bars.stock[rows]]))  # fmt: skip
+        tensors = (
+            torch.from_numpy(array).to(store.values.device) for array in (labels, codes.astype("i2")[bars.stock[rows]])
+        )
         return cls(store, rows, days, store.starts(rows), *tensors)
 
     def __len__(self) -> int:
@@ -163,7 +165,9 @@ class Samples:
 
     def subset(self, keep: np.ndarray) -> "Samples":
         chosen = torch.from_numpy(keep).to(self.starts.device)
-        return Samples(self.store, self.rows[keep], self.days[keep], self.starts[chosen], self.labels[chosen], self.groups[chosen])  # fmt: skip
+        return Samples(
+            self.store, self.rows[keep], self.days[keep], self.starts[chosen], self.labels[chosen], self.groups[chosen]
+        )
 
     def with_labels(self, labels: np.ndarray) -> "Samples":
         return replace(self, labels=torch.from_numpy(labels.astype(np.float32)).to(self.labels.device))

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from itertools import pairwise
 
 import torch
 from torch import nn
@@ -43,7 +44,7 @@ class MLP(Backbone):
         super().__init__()
         sizes = [shape.factors * shape.window] + [shape.width] * shape.layers
         self.body = nn.Sequential(nn.Flatten())
-        for inputs, outputs in zip(sizes, sizes[1:], strict=False):
+        for inputs, outputs in pairwise(sizes):
             self.body.extend([nn.Linear(inputs, outputs), nn.LeakyReLU(0.1), nn.Dropout(shape.dropout)])
         self.head = nn.Linear(shape.width, 1)
 
@@ -131,7 +132,11 @@ class EncoderLayer(nn.Module):
 
     def __init__(self, width: int, dropout: float, feed_forward_width: int) -> None:
         super().__init__()
-        self.query, self.key_value, self.out = nn.Linear(width, width), nn.Linear(width, 2 * width), nn.Linear(width, width)  # fmt: skip
+        self.query, self.key_value, self.out = (
+            nn.Linear(width, width),
+            nn.Linear(width, 2 * width),
+            nn.Linear(width, width),
+        )
         self.feed_forward = nn.Sequential(
             nn.Linear(width, feed_forward_width), nn.ReLU(inplace=True), nn.Linear(feed_forward_width, width)
         )
@@ -140,7 +145,9 @@ class EncoderLayer(nn.Module):
     def forward(self, days: torch.Tensor, last_only: bool) -> torch.Tensor:
         wanted = days[:, -1:] if last_only else days
         key, value = self.key_value(days).chunk(2, -1)
-        wanted = self.first_norm(wanted + self.dropout(self.out(short_attention(self.query(wanted), key, value, self.heads))))  # fmt: skip
+        wanted = self.first_norm(
+            wanted + self.dropout(self.out(short_attention(self.query(wanted), key, value, self.heads)))
+        )
         return self.second_norm(wanted + self.dropout(self.feed_forward(wanted)))
 
 
@@ -148,7 +155,9 @@ class Transformer(Backbone):
     def __init__(self, shape: Shape, feed_forward_width: int = 256) -> None:
         super().__init__()
         self.embed = nn.Linear(shape.factors, shape.width)
-        self.layers = nn.ModuleList(EncoderLayer(shape.width, shape.dropout, feed_forward_width) for _ in range(shape.layers))  # fmt: skip
+        self.layers = nn.ModuleList(
+            EncoderLayer(shape.width, shape.dropout, feed_forward_width) for _ in range(shape.layers)
+        )
         self.head = nn.Linear(shape.width, 1)
 
     def encode(self, windows: torch.Tensor, groups: torch.Tensor) -> torch.Tensor:

@@ -122,7 +122,9 @@ def score_samples(network: Backbone, samples: Samples) -> np.ndarray:
     device = get_accelerator().device if torch.cuda.is_available() else torch.device("cpu")
     network.to(device).eval()
     size = 2048 if device.type == "cpu" else 32_768
-    pieces = samples.by_day if network.cross_sectional else np.array_split(np.arange(len(samples)), -(-len(samples) // size))  # fmt: skip
+    pieces = (
+        samples.by_day if network.cross_sectional else np.array_split(np.arange(len(samples)), -(-len(samples) // size))
+    )
     scores = torch.empty(len(samples), device=device)
     with progress("Scoring", len(samples)) as advance, torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
         for indices in torch.from_numpy(np.concatenate(pieces)).to(device).split([len(piece) for piece in pieces]):

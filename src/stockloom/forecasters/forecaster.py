@@ -27,7 +27,12 @@ from stockloom.prices.sources import Source
 
 
 def sizes_of(normalizer: RobustNormalizer, window: int, known: dict[str, list[str]]) -> dict[str, int]:
-    return {"factors": len(normalizer.center), "window": window, "sectors": len(known["sector"]), "industries": len(known["industry"])}  # fmt: skip
+    return {
+        "factors": len(normalizer.center),
+        "window": window,
+        "sectors": len(known["sector"]),
+        "industries": len(known["industry"]),
+    }
 
 
 def score_table(bars: DatedTable, rows: np.ndarray, scores: np.ndarray) -> pd.DataFrame:
@@ -58,7 +63,10 @@ class Forecaster(Pushable):
         folder = Path(folder)
         names = list(self.normalizer.config.factor_names)
         write_json(folder / "config.json", {"settings": self.settings, "groups": self.groups, "factor_names": names})
-        save_file({name: tensor.cpu().clone() for name, tensor in self._parts().state_dict().items()}, folder / "model.safetensors")  # fmt: skip
+        save_file(
+            {name: tensor.cpu().clone() for name, tensor in self._parts().state_dict().items()},
+            folder / "model.safetensors",
+        )
         write_card(folder, "forecaster", self.facts)
 
     @classmethod

@@ -44,7 +44,7 @@ class Ensemble(Backbone):
 def recipe(backbone: str, overrides: dict[str, Any] | None = None) -> dict[str, Any]:
     """A backbone's settings. An ensemble's `members` become recipes, under its own changes and the overrides."""
     settings = load_preset("forecaster", backbone, overrides) | {"backbone": backbone}
-    inherited = load_presets("forecaster")[backbone] | (overrides or {}) | {"members": []}
+    inherited: dict[str, Any] = load_presets("forecaster")[backbone] | (overrides or {}) | {"members": []}
     return settings | {"members": [recipe(member, inherited) for member in settings["members"]]}
 
 

@@ -8,14 +8,14 @@ from stockloom.augmenters.edits import FreshEdits, require_fit
 from stockloom.dates import Day, as_day
 from stockloom.editor.pipeline import FactorEditPipeline, load_editor
 from stockloom.errors import require_choice
+from stockloom.factors import alpha158
 from stockloom.factors.normalizer import RobustNormalizer
 from stockloom.factors.panel import Panel, load_panel
 from stockloom.factors.windows import Samples, WindowStore, group_names, training_rows
+from stockloom.forecasters.backbones import Backbone
 from stockloom.forecasters.fit import fit_network, score_samples
 from stockloom.forecasters.forecaster import Forecaster, sizes_of
 from stockloom.forecasters.networks import BACKBONES, build_network, recipe, uses_sectors
-from stockloom.forecasters.backbones import Backbone
-from stockloom.factors import alpha158
 from stockloom.outputs import OutputFolder, PathLike, fingerprint, process_rank
 from stockloom.progress import log
 from stockloom.training import get_accelerator, seeded, weights_digest, write_loss_log
@@ -90,7 +90,18 @@ def train_forecaster(
         edits = FreshEdits(pipeline.to(device), known["sector"], **edit or {})
         if (seen := max(last_day, as_day(pipeline.last_day))) > last_day:
             log.warning("The editor saw data until %s, so this forecaster can be tested only after that.", seen)
-    run = fingerprint(panel.identity(), last_day, since, universe, train_on, chosen, seed, edit or {}, editor_digest(pipeline), process_rank()[1])  # fmt: skip
+    run = fingerprint(
+        panel.identity(),
+        last_day,
+        since,
+        universe,
+        train_on,
+        chosen,
+        seed,
+        edit or {},
+        editor_digest(pipeline),
+        process_rank()[1],
+    )
     folder = OutputFolder(out, overwrite, run)
     if not folder.finished:
         with folder.writing() as partial:

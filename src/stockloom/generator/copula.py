@@ -32,7 +32,7 @@ def joint_uniforms(histories: list[History], shape: tuple[int, int], seed: int) 
         raise InputError(f"Joint paths need at least {MIN_SHARED_DAYS} recent days of every stock.")
     past = scores.fillna(0).to_numpy()
     past = past / np.linalg.norm(past, axis=0).clip(1e-12)
-    loadings = np.linalg.qr(past, mode="r")  # the same correlations from no more rows than stocks
+    loadings = np.asarray(np.linalg.qr(past, mode="r"))  # the same correlations from no more rows than stocks
     random = np.random.default_rng(seed)
     mix = random.standard_normal((shape[0] * shape[1], len(loadings)), np.float32)
     spread = np.sqrt(FREEDOM / random.chisquare(FREEDOM, len(mix)))

@@ -104,7 +104,9 @@ class PlainNumbers(Encoding):
 def _bar_shape(history: History) -> np.ndarray:
     """Each day's opening gap and its two wicks, in logs. A missing or impossible part counts as none."""
     with np.errstate(all="ignore"):
-        opens, high, low, close = (np.log(history.values[name].astype(float)) for name in ("open", "high", "low", "close"))  # fmt: skip
+        opens, high, low, close = (
+            np.log(history.values[name].astype(float)) for name in ("open", "high", "low", "close")
+        )
     opens = np.where(np.isfinite(opens[1:]), opens[1:], close[:-1])
     wicks = np.stack([high[1:] - np.maximum(opens, close[1:]), np.minimum(opens, close[1:]) - low[1:]], 1)
     return np.column_stack([opens - close[:-1], np.nan_to_num(wicks, posinf=0).clip(min=0)]).clip(-0.5, 0.5)

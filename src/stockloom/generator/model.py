@@ -63,7 +63,9 @@ class Block(nn.Module):
         inner = width // self.heads * self.heads  # the paper's widths do not divide by its head counts
         self.attention_norm, self.feed_forward_norm = nn.LayerNorm(width), nn.LayerNorm(width)
         self.query_key_value, self.out = nn.Linear(width, 3 * inner, bias=False), nn.Linear(inner, width)
-        self.feed_forward = nn.Sequential(nn.Linear(width, 4 * width), nn.ReLU(inplace=True), nn.Linear(4 * width, width))  # fmt: skip
+        self.feed_forward = nn.Sequential(
+            nn.Linear(width, 4 * width), nn.ReLU(inplace=True), nn.Linear(4 * width, width)
+        )
         self.dropout = nn.Dropout(config.dropout)
 
     def forward(self, hidden: torch.Tensor, turn: Any, mask: torch.Tensor | None, cache: Any) -> torch.Tensor:

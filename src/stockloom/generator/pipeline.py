@@ -46,7 +46,9 @@ def read_histories(prices: Source, encoding: Encoding, options: ReadOptions = IN
     stocks = list(histories(bars))
     if "rescaled" in bars.values:
         for history, scale in zip(stocks, bars["rescaled"][bars.bounds[1:] - 1], strict=True):
-            history.values = {name: column * (scale if name == "volume" else 1 / scale) for name, column in history.values.items()}  # fmt: skip
+            history.values = {
+                name: column * (scale if name == "volume" else 1 / scale) for name, column in history.values.items()
+            }
     return stocks
 
 
@@ -74,7 +76,9 @@ class PriceGenerationPipeline(Pushable, Pipeline):
         folder, _ = locate(model or SHIPPED_GENERATOR, "generator", options)
         disable_progress_bar()
         with opening(folder):
-            network, report = PriceTransformer.from_pretrained(folder, use_safetensors=True, output_loading_info=True, **options)  # fmt: skip
+            network, report = PriceTransformer.from_pretrained(
+                folder, use_safetensors=True, output_loading_info=True, **options
+            )
             if report["missing_keys"]:
                 raise KeyError(f"no weights for {listing(report['missing_keys'], 2)}")
         return cls.of_model(network, device)
@@ -151,7 +155,9 @@ class PriceGenerationPipeline(Pushable, Pipeline):
     def postprocess(self, stocks: list[History], values: dict[str, np.ndarray], joint: bool) -> PricePaths:
         horizon = values["close"].shape[2]
         if joint:
-            dates = [future_days(np.unique(np.concatenate([history.dates[-400:] for history in stocks])), horizon)] * len(stocks)  # fmt: skip
+            dates = [
+                future_days(np.unique(np.concatenate([history.dates[-400:] for history in stocks])), horizon)
+            ] * len(stocks)
         else:
             dates = [future_days(history.dates, horizon) for history in stocks]
         return PricePaths(stocks, np.stack(dates), values, joint)

@@ -96,7 +96,10 @@ def sample_tokens(
 def rows_at_once(model: PriceTransformer, width: int, characters: int) -> int:
     """How many paths fit the cache's budget."""
     held = characters if characters <= stride_of(model, width) else 4 * model.config.max_position_embeddings
-    per_row = 8 * model.config.hidden_size * model.config.num_hidden_layers * held + 16 * model.config.max_position_embeddings * model.config.num_attention_heads  # fmt: skip
+    per_row = (
+        8 * model.config.hidden_size * model.config.num_hidden_layers * held
+        + 16 * model.config.max_position_embeddings * model.config.num_attention_heads
+    )
     return max(CACHE_BYTES.get(model.device.type, CACHE_BYTES["cpu"]) // per_row, 1)
 
 
@@ -112,7 +115,10 @@ def sample_paths(model: PriceTransformer, starts: Sequence[Start], untrained: bo
     for first in range(0, paths, at_once):
         leading = np.concatenate([start.leading[first : first + at_once] for start in starts])
         count = len(leading) // len(starts)
-        others, within = (np.concatenate([start.random.random((count, *shape)) for start in starts]) for shape in ((characters,), (horizon, 5)))  # fmt: skip
+        others, within = (
+            np.concatenate([start.random.random((count, *shape)) for start in starts])
+            for shape in ((characters,), (horizon, 5))
+        )
         if untrained:
             tokens = (10 * others).astype(np.uint8)
             tokens[:, ::width], tokens[:, 1::width] = np.divmod((100 * leading).astype(np.uint8), 10)

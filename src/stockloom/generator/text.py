@@ -24,7 +24,7 @@ def make_tokenizer() -> PreTrainedTokenizerFast:
 
 def to_tokens(text: str) -> np.ndarray:
     """What the tokenizer gives, at the speed that millions of prices need."""
-    return np.frombuffer(text.encode().translate(bytes.maketrans(_CHARACTERS, bytes(range(13)))), np.uint8)
+    return np.frombuffer(text.encode().translate(bytes.maketrans(ALPHABET.encode(), bytes(range(13)))), np.uint8)
 
 
 def to_text(tokens: np.ndarray) -> str:

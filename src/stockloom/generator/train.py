@@ -32,7 +32,9 @@ class NextCharacter(Objective):
     def __init__(self, model: nn.Module, encoding: Encoding, stocks: list[History], settings: dict[str, Any]) -> None:
         super().__init__()
         self.model, self.settings = model, settings
-        texts = [(encoding.encode(history, width).tokens, width) for history in stocks for width in encoding.widths(history)]  # fmt: skip
+        texts = [
+            (encoding.encode(history, width).tokens, width) for history in stocks for width in encoding.widths(history)
+        ]
         self.lengths, self.widths = np.array([(len(tokens), width) for tokens, width in texts]).T
         self.offsets = np.cumsum(self.lengths) - self.lengths
         chances = self.lengths / self.widths.clip(min=1) * [SHARE_OF_WIDTH[width] for width in self.widths]
@@ -66,13 +68,25 @@ def _new_model(stocks: list[History], settings: dict[str, Any]) -> PriceTransfor
     require_range("context", settings["context"], 14)
     if settings["rotary"] and settings["width"] // settings["heads"] % 2:
         raise InputError("Rotary positions need an even head size, width // heads.")
-    sizes = (settings[name] for name in ("width", "layers", "heads", "context", "rotary", "dropout"))
-    return PriceTransformer(PriceConfig(*sizes, encoding=encoding.to_dict()))
+    config = PriceConfig(
+        hidden_size=settings["width"],
+        num_hidden_layers=settings["layers"],
+        num_attention_heads=settings["heads"],
+        max_position_embeddings=settings["context"],
+        rotary=settings["rotary"],
+        dropout=settings["dropout"],
+        encoding=encoding.to_dict(),
+    )
+    return PriceTransformer(config)
 
 
 def fit_generator(
-    stocks: list[History], settings: dict[str, Any], seed: int, model: PriceTransformer | None = None, scratch: Path | None = None
-) -> tuple[PriceTransformer, list[dict[str, float]]]:  # fmt: skip
+    stocks: list[History],
+    settings: dict[str, Any],
+    seed: int,
+    model: PriceTransformer | None = None,
+    scratch: Path | None = None,
+) -> tuple[PriceTransformer, list[dict[str, float]]]:
     """Train a new model, or go on with `model`. Few days get few steps, or the model would learn them by heart."""
     if model is None:
         with seeded(seed):
@@ -83,7 +97,9 @@ def fit_generator(
     steps = settings["steps"]
     if settings["epochs"]:
         characters = sum(len(history) * (model.encoding.widths(history)[0] or 6) for history in stocks)
-        steps = min(steps, max(MIN_STEPS, round(settings["epochs"] * characters / settings["batch_size"] / settings["context"])))  # fmt: skip
+        steps = min(
+            steps, max(MIN_STEPS, round(settings["epochs"] * characters / settings["batch_size"] / settings["context"]))
+        )
     schedule = Schedule.of(settings, steps=steps, seed=seed)
     return model, train(objective, schedule, "Training the generator", scratch and scratch / "checkpoint.safetensors")
 
@@ -118,8 +134,12 @@ def train_generator(
     digest = xxhash.xxh3_64()
     for history in stocks:
         for column in (history.dates.view(np.int64), *history.values.values()):
-            digest.update(np.ascontiguousarray(column))
-    folder = OutputFolder(out, overwrite, fingerprint(digest.hexdigest(), chosen, seed, model and weights_digest(model), process_rank()[1]))  # fmt: skip
+            digest.update(column.tobytes())
+    folder = OutputFolder(
+        out,
+        overwrite,
+        fingerprint(digest.hexdigest(), chosen, seed, model and weights_digest(model), process_rank()[1]),
+    )
     if not folder.finished:
         with folder.writing() as partial:
             model, log = fit_generator(stocks, chosen, seed, model, partial / "scratch")

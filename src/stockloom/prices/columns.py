@@ -28,7 +28,8 @@ _SYNONYMS = {
     "adj_open": "adjopen adjustedopen",
     "adj_high": "adjhigh adjustedhigh",
     "adj_low": "adjlow adjustedlow",
-    "volume": "volume tickvol tickvolume vol totalvolume tradedvolume sharestraded totaltradedquantity tottrdqty ttltradgvol noofshares "
+    "volume": "volume tickvol tickvolume vol totalvolume tradedvolume sharestraded totaltradedquantity tottrdqty "
+    "ttltradgvol noofshares "
     "pxvolume cshtrd 成交量 成交股數 出来高 거래량 wolumen volumen volumi stucke hacim объем adjvolume",
     "amount": "amount money turnover tottrdval totalturnover value 成交额 成交金额 成交金額",
     "vwap": "vwap averageprice avgprice wap 均价",

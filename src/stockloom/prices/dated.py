@@ -1,15 +1,12 @@
 """A table of date, symbol and numbers, as one sorted set of arrays."""
 
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from stockloom.errors import InputError
 

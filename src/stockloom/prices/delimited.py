@@ -42,7 +42,11 @@ def find_header(rows: Sequence[Sequence[str]], own_names: frozenset[str]) -> int
     candidates = [index for index in range(last) if filled[index] > 1 or filled[index] == width]
     if not candidates:
         return None
-    return max(candidates, key=lambda index: (2 * filled[index] > width, header_strength(rows[index], own_names), filled[index] >= width - 1, -index))  # fmt: skip
+
+    def merit(index: int) -> tuple[bool, int, bool]:
+        return 2 * filled[index] > width, header_strength(rows[index], own_names), filled[index] >= width - 1
+
+    return max(candidates, key=merit)
 
 
 def headerless_names(first_row: Sequence[str], origin: str) -> list[str]:
@@ -131,7 +135,8 @@ def read_delimited(data: bytes, own_names: frozenset[str], origin: str) -> tuple
     has_dates = any(plain_name(name) == "date" for name in names) or len(names) > 4
     for line in ragged:
         cells = _split(line, separator)
-        if len(cells) > 1 and (any(map(DATE_LIKE.match, cells[:2])) and any(cells[2:]) if has_dates else len(cells) > len(names)):  # fmt: skip
+        is_data = any(map(DATE_LIKE.match, cells[:2])) and any(cells[2:]) if has_dates else len(cells) > len(names)
+        if is_data:
             raise InputError(
                 f"{origin} has a row of {len(cells)} cells where {len(names)} are expected: {line[:80]!r}."
             )

@@ -2,9 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
-from functools import cached_property
-from typing import Self
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -123,7 +121,7 @@ def parse_dated(
         if names.count(name) > 1 and not all(twin.equals(twins[0]) for twin in twins):
             raise InputError(f"{raw.origin} has two columns named {name!r}. Keep the one that is the {role}.")
     values = numbers({role: names.index(name) for role, name in found.items()})
-    parsed = DatedTable(symbols.categories.to_numpy(object), symbols.codes.astype(np.int32), dates, values, dropped)  # fmt: skip
+    parsed = DatedTable(symbols.categories.to_numpy(object), symbols.codes.astype(np.int32), dates, values, dropped)
     if (parsed.stock < 0).any():
         raise InputError(f"{raw.origin}: the row of {dates[(parsed.stock < 0).argmax()]} has no symbol.")
     return parsed
@@ -151,5 +149,5 @@ def _stacked(pieces: list[tuple[str, dict[str, np.ndarray]]], dates: np.ndarray,
     parts = []
     for symbol, values in pieces:
         part = DatedTable(np.array([symbol], object), np.zeros(len(dates), np.int32), dates, values)
-        parts.append(part.take(~np.isnan(list(values.values())).all(0)) if values else part)
+        parts.append(part.take(np.flatnonzero(~np.isnan(list(values.values())).all(0))) if values else part)
     return replace(concatenate(parts), dropped=dropped)

@@ -42,7 +42,13 @@ def infer_market(symbols: Sequence[str] | np.ndarray, chosen: str | None = None)
         require_choice("market", chosen, MARKETS)
         return chosen
     names = [symbol.upper() for symbol in symbols]
-    chinese = [match[1] or match[3] or _CN_STOCK_CODE.fullmatch(match[2]) for match in map(_CN.fullmatch, names) if match]  # fmt: skip
+    chinese = [
+        match[1] or match[3] or _CN_STOCK_CODE.fullmatch(match[2]) for match in map(_CN.fullmatch, names) if match
+    ]
     if sum(map(bool, chinese)) > 0.9 * len(names):
         return "cn"
-    return "us" if sum(bool(re.fullmatch(r"[A-Z]{1,5}([-._][A-Z])?(\.US)?", name)) for name in names) > 0.9 * len(names) else "other"  # fmt: skip
+    return (
+        "us"
+        if sum(bool(re.fullmatch(r"[A-Z]{1,5}([-._][A-Z])?(\.US)?", name)) for name in names) > 0.9 * len(names)
+        else "other"
+    )

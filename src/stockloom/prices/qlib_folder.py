@@ -17,7 +17,9 @@ def is_qlib_folder(path: Path) -> bool:
 
 def read_qlib_folder(folder: Path) -> pa.Table:
     """Traded days only: Qlib keeps a slot for a suspended day, with NaN or with no volume."""
-    calendar = np.array([line[:10] for line in (folder / "calendars" / "day.txt").read_text().split("\n") if line.strip()], "M8[D]")  # fmt: skip
+    calendar = np.array(
+        [line[:10] for line in (folder / "calendars" / "day.txt").read_text().split("\n") if line.strip()], "M8[D]"
+    )
     tables = []
     for stock in sorted(path.parent for path in folder.glob("features/*/close.day.bin")):
         fields = {}
@@ -46,5 +48,8 @@ def read_qlib_members(path: Path) -> pd.DataFrame:
         [path] if path.is_file() else [file for file in sorted(path.glob("instruments/*.txt")) if file.stem != "all"]
     )
     names = ["symbol", "start", "end"]
-    spells = [pd.read_csv(file, sep="\t", names=names, dtype=str, na_filter=False).assign(universe=file.stem) for file in files]  # fmt: skip
+    spells = [
+        pd.read_csv(file, sep="\t", names=names, dtype=str, na_filter=False).assign(universe=file.stem)
+        for file in files
+    ]
     return pd.concat(spells, ignore_index=True) if spells else pd.DataFrame(columns=[*names, "universe"])

@@ -64,7 +64,7 @@ def read_bars(source: Source, options: ReadOptions = INFER, positive: bool = Tru
     """`read_prices` as arrays, with no summary. `positive=False` admits zeros, for series that are not prices."""
     if isinstance(source, DatedTable):
         return source
-    parts, rows = [], 0
+    parts, rows = list[DatedTable](), 0
     for raw in open_tables(source, options):
         if (rows := rows + len(raw.table)) > MAX_ROWS:
             raise InputError(f"The prices have more than {MAX_ROWS:,} rows, which is the limit.")
@@ -91,7 +91,7 @@ def summarize(bars: DatedTable) -> str:
     if len(rows):
         lines.append(
             f"Jumps that look like unadjusted splits or vendor spikes, kept out of labels, volatility and profit "
-            f"({len(rows)}): {listing(map(bars.describe, rows), 6)}."
+            f"({len(rows)}): {listing(map(bars.describe, rows.tolist()), 6)}."
         )
     return "\n".join(lines)
 

@@ -50,7 +50,7 @@ def _read_by_symbol(
                 columns[role] = np.asarray(parse_text(column), object)
         frame = pd.DataFrame(columns)
         if "universe" in optional and "universe" not in frame:
-            frame["universe"] = np.repeat(*zip(*raw.parts, strict=True))[~footer]
+            frame["universe"] = np.repeat([name for name, _ in raw.parts], [rows for _, rows in raw.parts])[~footer]
         frames.append(frame)
     return pd.concat(frames, ignore_index=True)
 

@@ -61,8 +61,8 @@ def simulate_market(
             traded[: random.integers(days // 3), stock] = False  # a late listing
         for start in random.integers(days, size=random.poisson(days / 700)):
             traded[start : start + random.integers(1, 12), stock] = False
-    stock, day = np.nonzero(traded.T)
-    keys = pd.DataFrame({"date": calendar[day], "symbol": symbols[stock]})
+    column, row = np.nonzero(traded.T)
+    keys = pd.DataFrame({"date": calendar[row], "symbol": symbols[column]})
     high, low = np.maximum(open_, close) * wicks[0], np.minimum(open_, close) / wicks[1]
     fields = {"open": open_, "high": high, "low": low, "close": close, "volume": volume.round()}
 
@@ -71,8 +71,8 @@ def simulate_market(
     members["start"] = np.where(members.index < size, calendar[0], calendar[middle])
     members["end"] = np.where(members.index < swapped, calendar[middle - 1], calendar[-1])
     return SimulatedMarket(
-        keys.assign(**{name: values[day, stock].astype(np.float32) for name, values in fields.items()}),
+        keys.assign(**{name: values[row, column].astype(np.float32) for name, values in fields.items()}),
         members.astype({"start": "M8[ns]", "end": "M8[ns]"}),
         pd.DataFrame({"symbol": symbols, "sector": [f"Sector {index + 1}" for index in sector]}),
-        keys.assign(score=_expected_labels(own, signal)[day, stock]),
+        keys.assign(score=_expected_labels(own, signal)[row, column]),
     )

@@ -184,7 +184,9 @@ def parse_numbers(
     for name, column in columns.items():
         if name not in numbers:
             lower = pc.replace_substring(pc.utf8_lower(column.cast(pa.string())), "−", "-")
-            texts[name] = pc.replace_substring_regex(pc.replace_substring_regex(lower, _DECORATION, ""), r"^\((.*)\)$", r"-\1")  # fmt: skip
+            texts[name] = pc.replace_substring_regex(
+                pc.replace_substring_regex(lower, _DECORATION, ""), r"^\((.*)\)$", r"-\1"
+            )
         elif is_text(column):
             texts[name] = column
     decimal = decimal or _decimal_mark(list(texts.values()), separator, origin)

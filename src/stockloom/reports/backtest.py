@@ -73,22 +73,33 @@ def backtest_report(result: BacktestResult, results: dict[str, Any]) -> Report:
         for who, group in (("Portfolio", "compounded_after_costs"), ("Benchmark", "compounded_benchmark"))
         for what, key, style in (("a year", "annual", "+.1%"), ("drawdown", "drawdown", ".1%"))
     }
-    weights = {"Trailing volatility a year": tilts["volatility"]} | dict(sorted(tilts["sectors"].items(), key=lambda item: item[1]["universe"] - item[1]["portfolio"]))  # fmt: skip
+    weights = {"Trailing volatility a year": tilts["volatility"]} | dict(
+        sorted(tilts["sectors"].items(), key=lambda item: item[1]["universe"] - item[1]["portfolio"])
+    )
     about = (
         f"{results['trading']}. Benchmark: {results['benchmark']}. Traded from {daily.index[0].date()} to "
         f"{daily.index[-1].date()}, each score at the close after its date. Excess returns are summed, at "
         f"{result.market.days_a_year} days a year."
     )
     sections = [
-        Section("Excess return a year", "Over the benchmark. Turnover counts both purchases and sales.", periods(summed)),
+        Section(
+            "Excess return a year", "Over the benchmark. Turnover counts both purchases and sales.", periods(summed)
+        ),
         Section("Over time", plot=Plot("Value and excess return over time", draw, 2)),
         Section("Compounded, after costs", table=periods(compounded)),
         Section(
             "Tilts",
-            "Means over the days invested." + ("" if tilts["sectors"] else " Pass --sectors for the weights by sector."),
-            Table(["", "Portfolio", "Universe"], [[name, *(figure(row[key], ".1%") for key in ("portfolio", "universe"))] for name, row in weights.items()]),
+            "Means over the days invested."
+            + ("" if tilts["sectors"] else " Pass --sectors for the weights by sector."),
+            Table(
+                ["", "Portfolio", "Universe"],
+                [
+                    [name, *(figure(row[key], ".1%") for key in ("portfolio", "universe"))]
+                    for name, row in weights.items()
+                ],
+            ),
         ),
-    ]  # fmt: skip
+    ]
     if blocked := results["orders_not_as_planned"]:
         table = Table(["Side", "Reason", "Orders"], [list(row.values()) for row in blocked], labels=2)
         sections.append(Section("Orders skipped, cut or forced", "trades.csv lists every order.", table))

@@ -18,7 +18,9 @@ def _cumulative_plot(results: dict[str, Any], daily: pd.DataFrame) -> Plot:
             for arm, part in runs.groupby("arm", sort=False):
                 curves = 100 * part.pivot(index="trade_date", columns="seed", values="excess").cumsum()
                 axes.plot(curves.mean(axis=1), color=colours[arm], label=results["arms"][arm], linewidth=1.3)
-                axes.fill_between(curves.index, curves.min(axis=1), curves.max(axis=1), color=colours[arm], alpha=0.12, linewidth=0)  # fmt: skip
+                axes.fill_between(
+                    curves.index, curves.min(axis=1), curves.max(axis=1), color=colours[arm], alpha=0.12, linewidth=0
+                )
             axes.axhline(0, color="grey", linewidth=0.6)
             axes.set(title=backbone, ylabel="summed excess return, %")
         panels[0].legend()
@@ -30,7 +32,8 @@ def _seed_plot(results: dict[str, Any]) -> Plot:
     rows, colours = results["rows"], arm_colours(results)
 
     def draw(*panels: Any) -> None:
-        for axes, key, title, scale in zip(panels, ("rank_ic", "excess"), ("RankIC", "Excess return a year, %"), (1, 100), strict=True):  # fmt: skip
+        measures = (("rank_ic", "RankIC", 1), ("excess", "Excess return a year, %", 100))
+        for axes, (key, title, scale) in zip(panels, measures, strict=True):
             for place, row in enumerate(rows):
                 values = scale * np.array(row["seeds"][key], float)
                 axes.plot(values, np.full(len(values), place), "o", color=colours[row["arm"]], alpha=0.7)
@@ -66,7 +69,8 @@ def comparison_report(results: dict[str, Any], daily: pd.DataFrame) -> Report:
     refits = f", then refitted {len(setup['trained_until']) - 1} times" * (len(setup["trained_until"]) > 1)
     about = (
         f"Label {setup['label']}. Trained on {setup['training_samples']:,} windows until {setup['trained_until'][0]}"
-        f"{refits}; tested {setup['test'][0]} to {setup['test'][1]}, over {setup['seeds']} seed{'s' * (setup['seeds'] > 1)}. "
+        f"{refits}; tested {setup['test'][0]} to {setup['test'][1]}, over {setup['seeds']} "
+        f"seed{'s' * (setup['seeds'] > 1)}. "
         f"{setup['trading']}. Excess return is summed, after costs, over the equal-weighted universe, "
         f"at {setup['days_a_year']} days a year."
     )
@@ -85,17 +89,34 @@ def comparison_report(results: dict[str, Any], daily: pd.DataFrame) -> Report:
             "widened for the number of gains shown.",
             table(main),
         ),
-        Section("Cumulative excess return", "The line is the mean over seeds, the band their range.", plot=_cumulative_plot(results, daily)),
-        Section("Each seed", "Seeds share their test days, so their spread understates the uncertainty.", plot=_seed_plot(results)),
+        Section(
+            "Cumulative excess return",
+            "The line is the mean over seeds, the band their range.",
+            plot=_cumulative_plot(results, daily),
+        ),
+        Section(
+            "Each seed",
+            "Seeds share their test days, so their spread understates the uncertainty.",
+            plot=_seed_plot(results),
+        ),
         Section(
             "More measures",
-            f"The paper's measure is the annual excess before costs over {setup['index'] or 'the equal-weighted universe'}."
+            "The paper's measure is the annual excess before costs over "
+            f"{setup['index'] or 'the equal-weighted universe'}."
             + " Adjusted stock prices include dividends, and a price index does not." * bool(setup["index"])
             + " Turnover counts both purchases and sales.",
             table(more),
         ),
-        Section("By year", "RankIC / excess a year / information ratio / drawdown / daily turnover.", table({year: in_year(year) for year in rows[0]["years"]})),
-        Section("Error on the extremes", "MSE (RMSE) of the score against the label's rank, on each day's biggest winners and losers.", table(extremes)),
-    ]  # fmt: skip
+        Section(
+            "By year",
+            "RankIC / excess a year / information ratio / drawdown / daily turnover.",
+            table({year: in_year(year) for year in rows[0]["years"]}),
+        ),
+        Section(
+            "Error on the extremes",
+            "MSE (RMSE) of the score against the label's rank, on each day's biggest winners and losers.",
+            table(extremes),
+        ),
+    ]
     title = f"{results.get('heading', 'Comparison')}: universe {setup['universe']}"
     return Report(title, results["verdict"], about, sections + diagnostic_sections(results))

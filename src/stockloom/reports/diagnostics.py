@@ -7,7 +7,19 @@ import pandas as pd
 
 from stockloom.reports.page import Plot, Section, Table, figure
 
-PALETTE = ["#444444", "#d9a21b", "#1f5fa8", "#2a9d6f", "#c8442f", "#8a5fbf", "#5bb5d8", "#d277b0", "#8c6a4a", "#9aa83a", "#f07f2e"]  # fmt: skip
+PALETTE = [
+    "#444444",
+    "#d9a21b",
+    "#1f5fa8",
+    "#2a9d6f",
+    "#c8442f",
+    "#8a5fbf",
+    "#5bb5d8",
+    "#d277b0",
+    "#8c6a4a",
+    "#9aa83a",
+    "#f07f2e",
+]
 SECTORS_SHOWN = 9
 
 
@@ -34,7 +46,14 @@ def _window_sections(results: dict[str, Any]) -> list[Section]:
     def draw_tsne(*panels: Any) -> None:
         for axes, arm in zip(panels, made, strict=True):
             for name in ("real", arm):
-                axes.scatter(*np.array(found["tsne"][name]).T, s=9, color=colours[name], alpha=0.55, linewidths=0, label=titles[name])  # fmt: skip
+                axes.scatter(
+                    *np.array(found["tsne"][name]).T,
+                    s=9,
+                    color=colours[name],
+                    alpha=0.55,
+                    linewidths=0,
+                    label=titles[name],
+                )
             axes.set(xticks=[], yticks=[])
             axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=2)
 
@@ -50,14 +69,26 @@ def _window_sections(results: dict[str, Any]) -> list[Section]:
     return [
         Section(
             "Augmented windows beside real ones",
-            "Distances are to a separate sample of real training windows, on each window's last day, so the first row is "
+            "Distances are to a separate sample of real training windows, on each window's last day, so the "
+            "first row is "
             "the floor. The imprint is a linear probe's correlation with the label: where it is raised, never validate "
             "on such windows. A model that memorises would lie nearer to other training windows than real ones do.",
-            Table(["Windows", "Wasserstein", "KL", "JS", "Label imprint", "To nearest other window", "Nearest is its own"], rows),
+            Table(
+                [
+                    "Windows",
+                    "Wasserstein",
+                    "KL",
+                    "JS",
+                    "Label imprint",
+                    "To nearest other window",
+                    "Nearest is its own",
+                ],
+                rows,
+            ),
             Plot("t-SNE of real and augmented windows", draw_tsne, len(made)),
         ),
         Section("What each factor keeps", plot=Plot("R² of each factor", draw_r2, height=2.8)),
-    ]  # fmt: skip
+    ]
 
 
 def diagnostic_sections(results: dict[str, Any]) -> list[Section]:
@@ -79,7 +110,9 @@ def diagnostic_sections(results: dict[str, Any]) -> list[Section]:
         signal.set(title="Factors by correlation with the label", ylabel="factors")
         if drops is not None:
             largest, bottom = falls.sum().nlargest(SECTORS_SHOWN).index, 0
-            parts = [*falls[largest].items()] + [("the others", falls.drop(columns=largest).sum(axis=1))] * (falls.shape[1] > SECTORS_SHOWN)  # fmt: skip
+            parts = [*falls[largest].items()] + [("the others", falls.drop(columns=largest).sum(axis=1))] * (
+                falls.shape[1] > SECTORS_SHOWN
+            )
             for (name, counts), colour in zip(parts, PALETTE[1:], strict=False):
                 drops.bar(falls.index, counts, bottom=bottom, label=name, color=colour)
                 bottom = bottom + counts
@@ -92,9 +125,21 @@ def diagnostic_sections(results: dict[str, Any]) -> list[Section]:
         f"signal-to-noise ratio of {correlations[strongest] ** 2 / (1 - correlations[strongest] ** 2):.4f}."
     )
     if sectors:
-        text += f" Sectors explain {sectors['explained']:.0%} of a day's variance in labels; chance would give {sectors['by_chance']:.0%}."
+        text += (
+            f" Sectors explain {sectors['explained']:.0%} of a day's variance in labels; chance would give "
+            f"{sectors['by_chance']:.0%}."
+        )
     return [
         *(_window_sections(results) if found["tsne"] else []),
-        Section("Training loss by date", f"Of {results['rows'][0]['backbone']}, seed 0, on the unedited training windows. Predicting zero gives about 1.", plot=Plot("Training loss by quarter", draw_loss, height=2.8)),
-        Section("Signal and sameness in the training data", text, plot=Plot("Factor correlations and falls by sector", draw_data, 1 + (not falls.empty))),
-    ]  # fmt: skip
+        Section(
+            "Training loss by date",
+            f"Of {results['rows'][0]['backbone']}, seed 0, on the unedited training windows. Predicting zero "
+            "gives about 1.",
+            plot=Plot("Training loss by quarter", draw_loss, height=2.8),
+        ),
+        Section(
+            "Signal and sameness in the training data",
+            text,
+            plot=Plot("Factor correlations and falls by sector", draw_data, 1 + (not falls.empty)),
+        ),
+    ]

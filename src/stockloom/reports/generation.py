@@ -42,13 +42,28 @@ def generation_report(paths: PricePaths, risk: pd.DataFrame, results: dict[str, 
         for row in risk.to_dict("records")
     ]
     columns = ["Symbol", "Days", "Date", "5%", "Median", "95%", "VaR 95%", "ES 95%", "VaR 99%", "ES 99%"]
-    together = "" if stocks == 1 else " Stocks are drawn jointly." if paths.joint else " Stocks are drawn independently: use --joint for a portfolio."  # fmt: skip
-    about = f"{count:,} paths of {horizon} trading days, seed {results['seed']}, from a model trained until {results['trained_until']}.{together}"  # fmt: skip
+    together = (
+        ""
+        if stocks == 1
+        else " Stocks are drawn jointly."
+        if paths.joint
+        else " Stocks are drawn independently: use --joint for a portfolio."
+    )
+    about = (
+        f"{count:,} paths of {horizon} trading days, seed {results['seed']}, from a model trained until "
+        f"{results['trained_until']}.{together}"
+    )
     shown = f" The first {CHARTS} stocks are drawn." * (stocks > CHARTS)
     sections = [
-        Section("Paths", "The median, the central 50%, 80% and 95%, and three single paths." + shown, plot=_fan_chart(paths)),
-        Section("Return and risk", "Quantiles of the return since the last close. Value at risk and expected shortfall are losses.", Table(columns, rows)),
-    ]  # fmt: skip
+        Section(
+            "Paths", "The median, the central 50%, 80% and 95%, and three single paths." + shown, plot=_fan_chart(paths)
+        ),
+        Section(
+            "Return and risk",
+            "Quantiles of the return since the last close. Value at risk and expected shortfall are losses.",
+            Table(columns, rows),
+        ),
+    ]
     return Report(
         f"Price paths: {paths.symbols[0] if stocks == 1 else f'{stocks} stocks'}", results["verdict"], about, sections
     )
@@ -84,16 +99,29 @@ def _likelihood_sections(results: dict[str, Any], days: pd.DataFrame) -> list[Se
         for row in results["likelihood"]
     ]
     columns = ["Model", "Log density", "Generator's gain [95%]", "On ordinary days", "Covered by 50 / 80 / 95%"]
-    text = "Nats a day, of every unseen day's log return. Ordinary days leave out unchanged closes and price limits, where a pile-up flatters any density."  # fmt: skip
-    return [Section("One day ahead", text, Table(columns, rows)), Section("Gain and calibration", plot=Plot("Gain over time, and calibration", draw, 2))]  # fmt: skip
+    text = (
+        "Nats a day, of every unseen day's log return. Ordinary days leave out unchanged closes and price "
+        "limits, where a pile-up flatters any density."
+    )
+    return [
+        Section("One day ahead", text, Table(columns, rows)),
+        Section("Gain and calibration", plot=Plot("Gain over time, and calibration", draw, 2)),
+    ]
 
 
 def assessment_report(results: dict[str, Any], tables: dict[str, pd.DataFrame]) -> Report:
     setup, facts, copies = results["setup"], pd.DataFrame(results["stylized_facts"]), results["copies"]
     rows = [
-        [row["model"], row["horizon"], figure(row["pinball"], ".4f"), figure(row["crps"], ".4f"), spell(row["gain"]) if "gain" in row else "", _coverage(row)]
+        [
+            row["model"],
+            row["horizon"],
+            figure(row["pinball"], ".4f"),
+            figure(row["crps"], ".4f"),
+            spell(row["gain"]) if "gain" in row else "",
+            _coverage(row),
+        ]
         for row in results["paths"]
-    ]  # fmt: skip
+    ]
     sections = _likelihood_sections(results, tables["likelihood"]) if results["likelihood"] else []
     sections += [
         Section(
@@ -114,12 +142,15 @@ def assessment_report(results: dict[str, Any], tables: dict[str, pd.DataFrame]) 
     ]
     if copies:
         text = (
-            f"{copies['generated']:.3%} of generated 8-day stretches occur among these stocks' {copies['training_stretches']:,} "
+            f"{copies['generated']:.3%} of generated 8-day stretches occur among these stocks' "
+            f"{copies['training_stretches']:,} "
             f"training stretches. Of real later stretches, {copies['real']:.3%} do."
         )
         sections.append(Section("Copying", text))
     about = (
-        f"{setup['stocks']} series, {setup['days'][0]} to {setup['days'][1]}; the model saw data until {setup['trained_until']}. "
-        "GARCH models are refitted for each series and year. Intervals resample blocks of dates, and are widened for the number of baselines."
+        f"{setup['stocks']} series, {setup['days'][0]} to {setup['days'][1]}; the model saw data until "
+        f"{setup['trained_until']}. "
+        "GARCH models are refitted for each series and year. Intervals resample blocks of dates, and are "
+        "widened for the number of baselines."
     )
     return Report("Assessment of the price generator", results["verdict"], about, sections)

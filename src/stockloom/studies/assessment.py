@@ -72,7 +72,7 @@ def likelihood_rows(days: pd.DataFrame, names: list[str]) -> list[dict[str, Any]
 
 
 def path_rows(scores: pd.DataFrame, calendar: np.ndarray) -> list[dict[str, Any]]:
-    """Losses relative to the random walk's. `gain` is how much lower the generator's pinball loss is than this one's."""
+    """Losses relative to the random walk's. `gain` is how much lower the generator's pinball loss is."""
     rows = []
     for horizon, table in scores.groupby("horizon"):
         models = {
@@ -149,7 +149,8 @@ def _verdict(
         rows = {row["model"]: row for row in likelihood}
         best = max(BASELINES, key=lambda name: rows[name]["log_density"])
         sentences += [
-            f"In likelihood the generator {versus(rows[best]['gain'])} the best classical model, {best}: {spell(rows[best]['gain'])} nats a day.",
+            f"In likelihood the generator {versus(rows[best]['gain'])} the best classical model, {best}: "
+            f"{spell(rows[best]['gain'])} nats a day.",
             f"It {versus(rows[BASE]['gain'])} its own untrained base: {spell(rows[BASE]['gain'])}.",
             coverage_sentence(rows[MODEL]["coverage"], "At 1 day"),
         ]
@@ -176,8 +177,14 @@ def _spread(stocks: list[History], count: int) -> list[History]:
 
 
 def assess_histories(
-    pipeline: PriceGenerationPipeline, stocks: list[History], since: Day | None, max_stocks: int, forecasts: int, paths: int, seed: int
-) -> tuple[dict[str, Any], dict[str, pd.DataFrame]]:  # fmt: skip
+    pipeline: PriceGenerationPipeline,
+    stocks: list[History],
+    since: Day | None,
+    max_stocks: int,
+    forecasts: int,
+    paths: int,
+    seed: int,
+) -> tuple[dict[str, Any], dict[str, pd.DataFrame]]:
     """The results of `stockloom assess`, and its tables."""
     for name, value, least in (("max_stocks", max_stocks, 1), ("forecasts", forecasts, 10), ("paths", paths, 40)):
         require_range(name, value, least, 1_000_000)
@@ -222,7 +229,10 @@ def assess_histories(
 
 def recent_verdict(pipeline: PriceGenerationPipeline, stocks: list[History]) -> list[str]:
     """A quick check for `generate`: one-day forecasts of these stocks' latest unseen days, beside EWMA."""
-    advice = "The paths show the spread of outcomes, not the direction. `stockloom assess` tests longer horizons against GARCH."
+    advice = (
+        "The paths show the spread of outcomes, not the direction. The assess command tests longer horizons "
+        "against GARCH."
+    )
     if not pipeline.model.encoding.has_density:
         return ["Unchecked: this encoding has no likelihood.", advice]
     chosen = _spread(stocks, 30)

@@ -40,9 +40,11 @@ def name_backbones(backbones: Backbones) -> dict[str, OwnBackbone | None]:
     else:
         entries = backbones.split(",") if isinstance(backbones, str) else backbones
         named = {
-            entry if isinstance(entry, str) else getattr(entry, "__name__", type(entry).__name__): None if isinstance(entry, str) else entry
+            entry if isinstance(entry, str) else getattr(entry, "__name__", type(entry).__name__): None
+            if isinstance(entry, str)
+            else entry
             for entry in entries
-        }  # fmt: skip
+        }
         if len(named) < len(entries):
             raise InputError("Two backbones have the same name. Give each once, or give a dict of names and modules.")
     require_range("The number of backbones", len(named), 1)
@@ -88,7 +90,9 @@ class Comparison:
         self.rows = np.flatnonzero(sample_rows(panel.bars, window, start, end) & panel.members(design.universe))
         if np.isnan(panel.labels[self.rows]).all():
             first, last = panel.bars.calendar[[0, -1]]
-            raise InputError(f"The test period {start} to {end} is empty: it has no labelled day in a panel of {first} to {last}.")  # fmt: skip
+            raise InputError(
+                f"The test period {start} to {end} is empty: it has no labelled day in a panel of {first} to {last}."
+            )
         self.days = np.unique(panel.bars.date[self.rows])
         if design.editor is not None:
             require_fit(design.editor, panel.factor_names, window)
@@ -102,7 +106,13 @@ class Comparison:
         for backbone, arm in self.cells:
             design.recipe(backbone, arm)
         self.training_samples = len(self.fold(0, Path()).target_rows)
-        self.judge = Judge(panel, self.rows, replace(self.strategy, market=self.strategy.market or panel.market), design.universe, self.index)  # fmt: skip
+        self.judge = Judge(
+            panel,
+            self.rows,
+            replace(self.strategy, market=self.strategy.market or panel.market),
+            design.universe,
+            self.index,
+        )
 
     @property
     def fold_starts(self) -> np.ndarray:
@@ -115,7 +125,10 @@ class Comparison:
 
     def identity(self) -> str:
         design = self.design
-        own = [repr(module) if isinstance(module, nn.Module) else getattr(module, "__qualname__", None) for module in design.backbones.values()]  # fmt: skip
+        own = [
+            repr(module) if isinstance(module, nn.Module) else getattr(module, "__qualname__", None)
+            for module in design.backbones.values()
+        ]
         recipes = [(design.recipe(backbone, arm), arm) for backbone, arm in self.cells]
         editor = editor_digest(design.editor) or editor_settings(design.editor_preset, None, 1)
         request = (self.days[0], self.days[-1], self.seeds, self.refit_every, self.strategy, self.index)
@@ -183,7 +196,10 @@ class Comparison:
                 "trained_since": None if design.since is None else str(as_day(design.since)),
                 "trained_until": list(map(str, cutoffs)),
                 "training_samples": self.training_samples,
-                "windows": {name: window_budget(design.recipe(name, ARMS[TARGET]), self.training_samples) for name in design.backbones},
+                "windows": {
+                    name: window_budget(design.recipe(name, ARMS[TARGET]), self.training_samples)
+                    for name in design.backbones
+                },
                 "seeds": self.seeds,
                 "trading": market.describe(),
                 "index": market.index_name,
@@ -194,4 +210,4 @@ class Comparison:
             "rows": rows,
             "editor_over_source": over_source,
             "diagnostics": diagnostics,
-        }  # fmt: skip
+        }

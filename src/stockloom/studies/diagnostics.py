@@ -22,13 +22,13 @@ LOSS_DAYS = 240
 def label_imprint(windows: torch.Tensor, labels: torch.Tensor) -> float:
     """A ridge probe's correlation with the label, each half of the windows predicted from the other."""
     features = torch.cat([windows[:, -1], windows.mean(1)], 1).double()
-    features, labels = features - features.mean(0), labels.double()
-    predictions = []
-    for own, other in (features.chunk(2), features.chunk(2)[::-1]):
-        known = labels[len(labels) - len(other) :] if not predictions else labels[: len(other)]
-        penalty = 0.5 * len(other) * torch.eye(other.shape[1])
-        predictions.append(own @ torch.linalg.solve(other.T @ other + penalty, other.T @ known))
-    return float(torch.corrcoef(torch.stack([torch.cat(predictions), labels]))[0, 1])
+    halves, targets = (features - features.mean(0)).chunk(2), labels.double().chunk(2)
+    penalty = 0.25 * len(labels) * torch.eye(features.shape[1])
+    probes = [
+        torch.linalg.solve(half.T @ half + penalty, half.T @ own) for half, own in zip(halves, targets, strict=True)
+    ]
+    predictions = torch.cat([halves[0] @ probes[1], halves[1] @ probes[0]])
+    return float(torch.corrcoef(torch.stack([predictions, labels.double()]))[0, 1])
 
 
 def _nearest_other(queries: torch.Tensor, training: torch.Tensor) -> tuple[float, float]:
@@ -55,10 +55,17 @@ def _sector_homogeneity(fold: Fold) -> dict[str, Any] | None:
     samples, panel = fold.target, fold.design.panel
     if not fold.known["sector"]:
         return None
-    table = pd.DataFrame({"day": samples.days, "sector": samples.groups[:, 0].cpu().numpy(), "label": samples.labels.cpu().numpy()})  # fmt: skip
+    table = pd.DataFrame(
+        {"day": samples.days, "sector": samples.groups[:, 0].cpu().numpy(), "label": samples.labels.cpu().numpy()}
+    )
     table["shuffled"] = samples.with_shuffled_labels(0).labels.cpu().numpy()
     explained = table.groupby(["day", "sector"])[["label", "shuffled"]].transform("mean").var() / table["label"].var()
-    falls = pd.DataFrame({"year": panel.bars.date[samples.rows].astype("M8[Y]").astype(str), "sector": np.array(["unknown", *fold.known["sector"]])[table["sector"]]})  # fmt: skip
+    falls = pd.DataFrame(
+        {
+            "year": panel.bars.date[samples.rows].astype("M8[Y]").astype(str),
+            "sector": np.array(["unknown", *fold.known["sector"]])[table["sector"]],
+        }
+    )
     falls = falls[panel.labels[samples.rows] < -0.1].value_counts().unstack(fill_value=0).sort_index()
     return {"explained": explained["label"], "by_chance": explained["shuffled"], "falls": falls.to_dict("index")}
 
@@ -68,7 +75,10 @@ def loss_by_date(network: Backbone, samples: Samples, calendar: np.ndarray) -> d
     days = np.unique(samples.days)
     chosen = samples.subset(np.isin(samples.days, days[:: 1 + len(days) // LOSS_DAYS]))
     losses = pd.Series(np.square(score_samples(network, chosen) - chosen.labels.cpu().numpy()), calendar[chosen.days])
-    return {str(quarter.start_time.date()): float(loss) for quarter, loss in losses.groupby(losses.index.to_period("Q")).mean().items()}  # fmt: skip
+    return {
+        str(quarter.start_time.date()): float(loss)
+        for quarter, loss in losses.groupby(losses.index.to_period("Q")).mean().items()
+    }
 
 
 @torch.no_grad()
@@ -101,7 +111,7 @@ def diagnose(fold: Fold) -> dict[str, Any]:
     pieces = [(batch.windows[:, -1].clone(), batch.labels) for batch in fold.target.batches(8192, limit=100_000)]
     factors, targets = (torch.cat(column).numpy() for column in zip(*pieces, strict=True))
     correlations = column_correlations(factors, targets[:, None]).astype(float)
-    shown = {name: batch.windows.float().cpu() for name, batch in list(made.items())[:6]}
+    shown = {name: batch.windows.float().cpu() for name, batch in list((made | {"real": second}).items())[:6]}
     return {
         "arms": rows,
         "tsne": _embedding(shown) if len(shown) > 1 else {},

@@ -128,7 +128,11 @@ class Fold:
         scratch = self.folder / "scratch" / f"{self.until}-{name}-{rank}"
         saved = self.folder / "models" / f"{self.until}-{name}" if rank == 0 else scratch / "saved"
         if not (saved / MANIFEST).is_file():
-            samples = self.samples(training_rows(panel, self.design.data_settings, self.until, None, universe)) if universe else self.source  # fmt: skip
+            samples = (
+                self.samples(training_rows(panel, self.design.data_settings, self.until, None, universe))
+                if universe
+                else self.source
+            )
             samples = samples.with_shuffled_labels(0) if placebo else samples
             editor, _ = fit_editor(panel, samples, self.known["sector"], self.until, settings, 0, scratch, shared=False)
             editor.save_pretrained(saved)
@@ -157,7 +161,12 @@ class Fold:
         )
         store = copy.copy(self.store)
         store.values = windows.flatten(0, 1)
-        return replace(real, store=store, labels=labels.float(), starts=torch.arange(len(real), device=real.starts.device) * store.window)  # fmt: skip
+        return replace(
+            real,
+            store=store,
+            labels=labels.float(),
+            starts=torch.arange(len(real), device=real.starts.device) * store.window,
+        )
 
     def _new_network(self, backbone: str, settings: dict[str, Any], seed: int) -> Backbone:
         def own_module() -> Backbone:
@@ -194,7 +203,11 @@ class Fold:
             augmenter = self.augmenter(arm)
         stage = settings
         if arm.method == "finetune":
-            stage = settings | {name: settings[name] / 10 for name in ("learning_rate", "epochs")} | {"windows": settings["windows"] // 10 + 1}  # fmt: skip
+            stage = (
+                settings
+                | {name: settings[name] / 10 for name in ("learning_rate", "epochs")}
+                | {"windows": settings["windows"] // 10 + 1}
+            )
         elif arm.method == "pseudo":
             guesses = score_samples(
                 self._on_source(backbone, self.design.recipe(backbone, ARMS["source"]), seed), samples

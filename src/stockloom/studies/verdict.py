@@ -13,7 +13,12 @@ def spell(estimate: Estimate, style: str = "+.4f") -> str:
 
 
 def annual(estimate: Estimate, days_a_year: int) -> Estimate:
-    return Estimate(mean=estimate["mean"] * days_a_year, low=estimate["low"] * days_a_year, high=estimate["high"] * days_a_year, p_value=estimate["p_value"])  # fmt: skip
+    return Estimate(
+        mean=estimate["mean"] * days_a_year,
+        low=estimate["low"] * days_a_year,
+        high=estimate["high"] * days_a_year,
+        p_value=estimate["p_value"],
+    )
 
 
 def versus(gain: Estimate) -> str:
@@ -51,11 +56,13 @@ def comparison_verdict(
         sentences.append("The other differences are within noise.")
     if editor_over_source is not None:
         sentences.append(
-            f"The editor {versus(editor_over_source)} simply training on all stocks: {spell(editor_over_source)} in RankIC."
+            f"The editor {versus(editor_over_source)} simply training on all stocks: "
+            f"{spell(editor_over_source)} in RankIC."
         )
     profit = ("which is within noise of zero", "a gain beyond noise", "a loss beyond noise")[direction(best["profit"])]
     return [
         *sentences,
         f"There is a signal: the highest RankIC is {spell(best['signal'])}, for {name(best)}.",
-        f"After costs its portfolio made {spell(best['profit'], '+.1%')} a year over the equal-weighted universe, {profit}.",
+        f"After costs its portfolio made {spell(best['profit'], '+.1%')} a year over the equal-weighted "
+        f"universe, {profit}.",
     ]

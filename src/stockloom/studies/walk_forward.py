@@ -91,7 +91,9 @@ def _starts(model: PriceTransformer, stock: FittedStock, days: np.ndarray, paths
             yield Start(encoding.encode(history[max(day - 400, 0) : day], 0), None, leading, random)
 
 
-def _batches(model: PriceTransformer, stocks: list[FittedStock], origins: np.ndarray, paths: int, seed: int) -> Iterator[list[tuple[FittedStock, int, Start]]]:  # fmt: skip
+def _batches(
+    model: PriceTransformer, stocks: list[FittedStock], origins: np.ndarray, paths: int, seed: int
+) -> Iterator[list[tuple[FittedStock, int, Start]]]:
     waiting = defaultdict(list)
     for index, stock in enumerate(stocks):
         days = origins[origins[:, 0] == index, 1]
@@ -131,7 +133,10 @@ def forecast(
                     stock.fits[stock.year_of_day[day]][name].simulate(stock.variances[name][[day]], own[None])
                     for (stock, day, _), own in zip(batch, normals, strict=True)
                 ])  # fmt: skip
-            keys = {"symbol": [stock.history.symbol for stock, _, _ in batch], "date": np.array([stock.history.dates[day] for stock, day, _ in batch], "M8[ns]")}  # fmt: skip
+            keys = {
+                "symbol": [stock.history.symbol for stock, _, _ in batch],
+                "date": np.array([stock.history.dates[day] for stock, day, _ in batch], "M8[ns]"),
+            }
             usual = np.sqrt([stock.variances["EWMA"][day] for stock, day, _ in batch]).clip(1e-4)[:, None]
             kept["real"].append(np.diff(closes) / usual)
             for name, drawn_returns in returns.items():
@@ -146,7 +151,15 @@ def forecast(
                         "crps": metrics.crps(samples, outcomes),
                     }
                     row["pinball"] = metrics.pinball_loss(quantiles[:, metrics.DECILES], outcomes)
-                    tables.append(pd.DataFrame(row | {f"in {level:.0%}": metrics.covered(quantiles, outcomes, level) for level in metrics.INTERVALS}))  # fmt: skip
+                    tables.append(
+                        pd.DataFrame(
+                            row
+                            | {
+                                f"in {level:.0%}": metrics.covered(quantiles, outcomes, level)
+                                for level in metrics.INTERVALS
+                            }
+                        )
+                    )
             advance(len(batch))
     returns = {name: np.concatenate(parts) for name, parts in kept.items()}
     return Forecasts(pd.concat(tables, ignore_index=True), returns, np.concatenate(signatures))

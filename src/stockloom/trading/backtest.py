@@ -124,7 +124,10 @@ class Market:
         quoted = "factor" in bars.values and not np.isnan(bars["factor"][rows]).any()
         lot = costs.lot if quoted or not strategy.qlib else 0
         self.factor = np.nan_to_num(self.factor, nan=1.0)
-        buy, sell = (own if own is not None else usual for own, usual in ((strategy.buy_cost, costs.buy), (strategy.sell_cost, costs.sell)))  # fmt: skip
+        buy, sell = (
+            own if own is not None else usual
+            for own, usual in ((strategy.buy_cost, costs.buy), (strategy.sell_cost, costs.sell))
+        )
         self.terms = exchange.Terms(
             int(strategy.top), int(strategy.drop), float(strategy.cash), float(buy), float(sell), costs.minimum, lot,
             float(strategy.slippage), strategy.qlib,

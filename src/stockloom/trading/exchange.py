@@ -94,7 +94,7 @@ def trade(
         if scored:
             sells, buys = choose_orders(scores[day], units > 0, terms.top, terms.drop, terms.qlib)
             for stock in sells:
-                reason, amount, fee = np.int64(blocked[1, day, stock]), 0.0, 0.0
+                reason, amount, fee = int(blocked[1, day, stock]), 0.0, 0.0
                 if reason == FILLED:
                     amount = units[stock]
                     if amount > capacity[day, stock]:
@@ -112,7 +112,7 @@ def trade(
                 equal_share = (cash + (units * price).sum()) / min(terms.top, scored)
                 budget = min(cash / max(slots, 1), equal_share) / (1 + terms.buy_cost + terms.slippage)
             for stock in buys:
-                reason, amount, fee = np.int64(blocked[0, day, stock]), 0.0, 0.0
+                reason, amount, fee = int(blocked[0, day, stock]), 0.0, 0.0
                 if reason == FILLED and slots <= 0:
                     reason = NO_SLOT
                 if reason == FILLED:

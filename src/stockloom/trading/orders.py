@@ -28,8 +28,10 @@ def make_orders(today: pd.DataFrame, holdings: pd.Series, bars: DatedTable, top:
     orders = pd.concat([stocks.iloc[sells].assign(side="sell"), stocks.iloc[buys].assign(side="buy")])
     orders["weight"] = np.where(orders["side"] == "buy", 1 / min(top, len(today)), 0.0)
     orders["reason"] = np.where(
-        orders["side"] == "buy", f"among the best {top}", np.where(orders["score"].isna(), "no score today", f"not among the best {top}")
-    )  # fmt: skip
+        orders["side"] == "buy",
+        f"among the best {top}",
+        np.where(orders["score"].isna(), "no score today", f"not among the best {top}"),
+    )
     orders["signal_date"], orders["trade_date"] = today["date"].iloc[0], future_days(calendar, 1)[0].astype("M8[ns]")
     columns = ["signal_date", "trade_date", "symbol", "side", "shares", "weight", "score", "rank", "reason"]
     return orders[columns].astype({"rank": "Int64"}).reset_index(drop=True)
