@@ -98,6 +98,7 @@ IDEAS = [
     "noise",
 ]
 TABLES = {
+    **development("defaults", [Part(["mlp", "gru"], ["noise", "editor", "source"])]),
     **development("tuning", [Part(group, ["editor", *GRID], 1) for group in GROUPS]),
     **development("ideas", [Part(["mlp"], IDEAS, 2)]),
     **development(
@@ -257,7 +258,8 @@ def summarize(folders, period):
             arm: pooled(arm, "editor") for arm in arms if "editor" in arms and arm not in ("target", "editor")
         }
     else:
-        summary["rows"] = [{key: row[key] for key in ("backbone", "arm", "rank_ic", "ic", "spread")} for row in rows]
+        kept = ("backbone", "arm", "rank_ic", "ic", "excess", "rank_ic_gain", "excess_gain")
+        summary["rows"] = [{key: row[key] for key in kept if key in row} for row in rows]
     found = {arm: row for result in results for arm, row in result["diagnostics"]["arms"].items()}
     return summary | {"windows": {arm: row | {"r2": np.mean(row["r2"])} for arm, row in found.items()}}
 

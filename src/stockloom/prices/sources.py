@@ -56,7 +56,8 @@ def _frame_table(frame: pd.DataFrame | pd.Series) -> pa.Table:
     columns = []
     for _, column in frame.items():
         try:
-            columns.append(pa.array(column, from_pandas=True))
+            # Floats keep their NaN, which saves a copy each way.
+            columns.append(pa.array(column, from_pandas=column.dtype not in (np.float32, np.float64)))
         except (pa.ArrowInvalid, pa.ArrowTypeError):  # cells of mixed types
             columns.append(pa.array(column.astype("str"), from_pandas=True))
     return pa.table(columns, names=[str(name) for name in frame.columns])

@@ -1,0 +1,104 @@
+"""Rewrite the tables of the README and docs, between `<!-- table: NAME -->` and `<!-- end -->`, from `results/`."""
+
+import re
+from pathlib import Path
+
+from records import load_result
+
+from stockloom.studies.verdict import spell
+
+ROOT = Path(__file__).parents[2]
+MARKED = re.compile(r"(<!-- table: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
+MARKETS = {"us": "US", "cn": "China"}
+# Table 2 of the paper: ρ on training and on test data.
+PAPER_RHO = {
+    ("small", "sine"): "1.0 / 1.0",
+    ("small", "Fibonacci"): "0.998 / 0.051",
+    ("small", "Markov chain"): "0.72 / 0.593",
+    ("big", "Markov chain"): "0.053 / 0.026",
+    ("small", "integers"): "0.058 / 0.41",
+    ("big", "integers"): "-0.044 / 0.029",
+    ("small", "rounded"): "0.173 / 0.599",
+    ("big", "rounded"): "0.010 / -0.085",
+    ("small", "raw"): "0.12 / 0.699",
+    ("big", "raw"): "0.236 / 0.136",
+    ("RetNet", "raw"): "-0.012 / 0.0",
+    ("LSTM", "raw"): "0.677 / 0.724",
+    ("RNN", "raw"): "0.233 / -0.341",
+}
+
+
+def compare():
+    yield "Backbone", "Arm", "RankIC", "Gain [95% interval]", "Excess a year", "Its gain [95% interval]"
+    result = load_result("defaults-b")
+    for row in result["rows"]:
+        gain, profit = (
+            spell(row[key], style) if key in row else ""
+            for key, style in (("rank_ic_gain", "+.4f"), ("excess_gain", "+.1%"))
+        )
+        yield row["backbone"], result["arms"][row["arm"]], f"{row['rank_ic']:.4f}", gain, f"{row['excess']:+.1%}", profit
+
+
+def student():
+    yield "Study", "Windows", "RankIC", "Wasserstein distance from real windows"
+    for study in "ab":
+        result = load_result(f"student-{study}")
+        for row in result["rows"][1:]:
+            distance = result["windows"][row["arm"]]["wasserstein"]
+            yield study.upper(), result["arms"][row["arm"]], f"{row['rank_ic']:.4f}", f"{distance:.3f}"
+
+
+def likelihood():
+    yield "Market", "Gain over", "All days", "Without limit and unchanged days"
+    for key, market in MARKETS.items():
+        for row in load_result(f"generator-{key}")["likelihood"][1:]:
+            yield market, row["model"], spell(row["gain"]), spell(row["gain_on_ordinary_days"])
+
+
+def coverage():
+    yield "Market", "Days", "50% interval", "80% interval", "95% interval"
+    for key, market in MARKETS.items():
+        result = load_result(f"generator-{key}")
+        later = [row for row in result["paths"] if row["model"] == "generator" and row["horizon"] > 1]
+        for row in (result["likelihood"][0], *later):
+            yield market, row.get("horizon", 1), *(spell(found, ".1%") for found in row["coverage"].values())
+
+
+def pinball():
+    others = ("GARCH-t", "Chronos-Bolt-tiny")
+    yield "Market", "Days", "Generator", *(title for name in others for title in (name, "Gain over it"))
+    for key, market in MARKETS.items():
+        rows = {(row["horizon"], row["model"]): row for row in load_result(f"generator-{key}")["paths"]}
+        for days in (1, 5, 20):
+            cells = [(f"{rows[days, name]['pinball']:.3f}", spell(rows[days, name]["gain"], "+.3f")) for name in others]
+            yield market, days, f"{rows[days, 'generator']['pinball']:.3f}", *cells[0], *cells[1]
+
+
+def characters():
+    yield "Model", "Data", "Weights", "Steps", "ρ, train / test", "Rising line", "Random walk", "The paper's ρ"
+    for row in load_result("characters")["rows"]:
+        sizes, own = (f"{row['parameters']:,}", row["steps"]), f"{row['train']:.4f} / {row['test']:.4f}"
+        controls = f"{row['line']:.3f}", f"{row['walk']:.3f}"
+        yield row["model"], row["data"], *sizes, own, *controls, PAPER_RHO[row["model"], row["data"]]
+
+
+def speed():
+    yield "Stage", "Beside", "Input", "Times faster", "stockloom", "The other"
+    for row in sorted(rows := load_result("speed")["rows"], key=lambda row: [r["peer"] for r in rows].index(row["peer"])):
+        ratio = row["peer_seconds"] / row["seconds"]
+        costs = (f"{row[side + 'seconds']:,.4g} s, {row[side + 'gb']:.1f} GB" for side in ("", "peer_"))
+        yield row["stage"], row["peer"], row["input"], f"**{ratio:,.{2 if ratio < 10 else 0}f}**", *costs
+
+
+def rewritten(text):
+    def table(match):
+        header, *rows = globals()[match[2]]()
+        lines = ["| " + " | ".join(map(str, row)) + " |\n" for row in (header, ["---"] * len(header), *rows)]
+        return match[1] + "".join(lines) + match[3]
+
+    return MARKED.sub(table, text)
+
+
+if __name__ == "__main__":
+    for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")):
+        page.write_text(rewritten(page.read_text("utf-8")), "utf-8")
