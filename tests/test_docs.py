@@ -53,7 +53,11 @@ def run(monkeypatch):
     return command
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES + CARDS if blocks(page, "python")], ids=lambda page: f"{page.parent.name}-{page.name}")
+@pytest.mark.parametrize(
+    "page",
+    [page for page in PAGES + CARDS if blocks(page, "python")],
+    ids=lambda page: f"{page.parent.name}-{page.name}",
+)
 def test_the_python_examples_run(page, examples):
     for example in blocks(page, "python"):
         exec(example, {})

@@ -130,3 +130,22 @@ def test_nothing_of_the_users_is_lost(tmp_path):
     assert sorted(path.name for path in tmp_path.rglob("*")) == ["notes.txt", "out", "stockloom.json", "third"]
     with pytest.raises(sl.InputError, match="did not write"):
         OutputFolder(tmp_path, overwrite=True)
+
+
+def test_overwriting_a_saved_model_replaces_its_weights(panel, forecaster_folder, tmp_path):
+    sl.Forecaster.from_pretrained(forecaster_folder).save_pretrained(tmp_path / "m")
+    for name in ("m", "fresh"):
+        sl.train_forecaster(panel, tmp_path / name, until="2015-12-31", backbone="ridge", overwrite=True)
+    assert weights(tmp_path / "m") == weights(tmp_path / "fresh")
+
+
+def test_a_changed_module_of_ones_own_is_another_study(panel, tmp_path):
+    def compare(last):
+        own = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(8 * 158, 1))
+        own.register_forward_hook(lambda module, inputs, output: last(output))
+        sl.compare(panel, TEST, tmp_path / "c", backbones=[own], augmenters=[], seeds=1, settings={"windows": 500})
+
+    compare(torch.tanh)
+    compare(torch.tanh)
+    with pytest.raises(sl.InputError, match="already holds a result"):
+        compare(torch.neg)

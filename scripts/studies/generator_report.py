@@ -53,6 +53,7 @@ def main():
     if not out.exists():
         sl.assess(arguments.prices, "2015-01-01", out, max_stocks=200, forecasts=1500, paths=128, show=True)
     results = json.loads((out / "results.json").read_text())
+    del results["verdict"]
     stocks = {history.symbol: history for history in read_histories(arguments.prices, pipe.model.encoding)}
     results["paths"] += chronos_rows(pd.read_parquet(out / "forecasts.parquet"), stocks, arguments.peers)
     save_result(f"generator-{arguments.name}", {"hardware": hardware()} | results)

@@ -36,7 +36,14 @@ def compare():
             spell(row[key], style) if key in row else ""
             for key, style in (("rank_ic_gain", "+.4f"), ("excess_gain", "+.1%"))
         )
-        yield row["backbone"], result["arms"][row["arm"]], f"{row['rank_ic']:.4f}", gain, f"{row['excess']:+.1%}", profit
+        yield (
+            row["backbone"],
+            result["arms"][row["arm"]],
+            f"{row['rank_ic']:.4f}",
+            gain,
+            f"{row['excess']:+.1%}",
+            profit,
+        )
 
 
 def student():
@@ -84,7 +91,9 @@ def characters():
 
 def speed():
     yield "Stage", "Beside", "Input", "Times faster", "stockloom", "The other"
-    for row in sorted(rows := load_result("speed")["rows"], key=lambda row: [r["peer"] for r in rows].index(row["peer"])):
+    for row in sorted(
+        rows := load_result("speed")["rows"], key=lambda row: [r["peer"] for r in rows].index(row["peer"])
+    ):
         ratio = row["peer_seconds"] / row["seconds"]
         costs = (f"{row[side + 'seconds']:,.4g} s, {row[side + 'gb']:.1f} GB" for side in ("", "peer_"))
         yield row["stage"], row["peer"], row["input"], f"**{ratio:,.{2 if ratio < 10 else 0}f}**", *costs

@@ -19,6 +19,13 @@ def as_day(value: Day) -> np.datetime64:
         raise InputError(f"{text!r} is not a date. Write it as YYYY-MM-DD.") from error
 
 
+def as_period(period: tuple[Day, Day] | str) -> tuple[np.datetime64, np.datetime64]:
+    days = period.split(":") if isinstance(period, str) else period
+    if len(days) != 2:
+        raise InputError(f"A period is START:END, as in 2018-01-01:2019-12-31, not {period!r}.")
+    return as_day(days[0]), as_day(days[1])
+
+
 def require_unseen(first_predicted: Day, last_seen: Day | None, model: str = "The model") -> None:
     """Refuse to predict a day that training saw."""
     if last_seen is not None and as_day(first_predicted) <= as_day(last_seen):

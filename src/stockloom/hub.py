@@ -90,7 +90,7 @@ def push(folder: PathLike, repo: str, public: bool = False, token: str | None = 
     """Upload a saved model or panel in one commit and return its address. Only files that stockloom wrote go up."""
     from huggingface_hub import HfApi
 
-    folder = Path(folder)
+    folder = Path(folder).expanduser()
     manifest = read_manifest(folder)
     if manifest["kind"] not in ("editor", "forecaster", "generator", "panel"):
         raise InputError(f"{folder} is of kind '{manifest['kind']}'. Only models and panels can be pushed.")

@@ -18,6 +18,7 @@ import pandas as pd
 from stockloom.errors import InputError
 
 MANIFEST = "stockloom.json"
+SCRATCH = ".stockloom-scratch"
 FORMAT = 1
 FORMULA_START = re.compile(r"^(?='*[=+\-@\t\r])")
 PathLike: TypeAlias = str | os.PathLike[str]
@@ -63,16 +64,17 @@ def read_manifest(folder: Path, kind: str | None = None) -> dict[str, Any]:
 
 
 def require_new_file(path: PathLike, overwrite: bool) -> None:
-    if Path(path).is_dir():
+    path = Path(path).expanduser()
+    if path.is_dir():
         raise InputError(f"{path} is a folder. Give the name of a file.")
-    if Path(path).exists() and not overwrite:
+    if path.exists() and not overwrite:
         raise InputError(f"{path} already exists. Choose another name, or pass --overwrite.")
 
 
 @contextmanager
 def whole_file(path: PathLike, overwrite: bool = False) -> Iterator[Path]:
     """Yield a temporary path that takes the name `path` once it is written."""
-    path = Path(path)
+    path = Path(path).expanduser()
     require_new_file(path, overwrite)
     path.parent.mkdir(parents=True, exist_ok=True)
     temporary = path.with_name(f".{path.name}.writing")
@@ -121,7 +123,7 @@ class OutputFolder:
     """
 
     def __init__(self, out: PathLike, overwrite: bool = False, run: str | None = None) -> None:
-        self.out, self.overwrite, self.run = Path(out).resolve(), overwrite, run
+        self.out, self.overwrite, self.run = Path(out).expanduser().resolve(), overwrite, run
         self.partial = self.out.with_name(self.out.name + ".partial")
         self.finished = False
         if self.out.is_file():
@@ -137,7 +139,7 @@ class OutputFolder:
 
     @contextmanager
     def writing(self) -> Iterator[Path]:
-        """Yield the partial folder. The caller writes a manifest into it; `scratch/` is dropped at the end."""
+        """Yield the partial folder. The caller writes a manifest into it; `SCRATCH` is dropped at the end."""
         main = process_rank()[0] == 0
         if main:
             self._open()
@@ -147,15 +149,23 @@ class OutputFolder:
         except BaseException:
             progress = [path for path in self.partial.rglob("*") if path.is_file() and path.name != "run.json"]
             if main and not (self.run and progress):
-                shutil.rmtree(self.partial, ignore_errors=True)
+                self._discard()
             raise
         wait_for_everyone()
         if main:
             self._publish()
         wait_for_everyone()
 
+    def _discard(self) -> None:
+        """Renaming first means that a kill cannot leave half a folder under the name that resumes."""
+        doomed = self.partial.with_name(f".{self.partial.name}.discarded")
+        shutil.rmtree(doomed, ignore_errors=True)
+        shutil.rmtree(self.partial.rename(doomed))
+
     def _open(self) -> None:
-        marker = self.partial / "scratch" / "run.json"
+        marker, replaced = self.partial / SCRATCH / "run.json", self.partial / SCRATCH / "replaced"
+        if replaced.is_dir() and not self.out.exists():  # a kill fell between the two renames of `_publish`
+            replaced.rename(self.out)
         if marker.is_file():
             earlier = json.loads(marker.read_text())
             if earlier is not None and earlier == self.run:
@@ -165,24 +175,25 @@ class OutputFolder:
                     f"{self.partial} holds an unfinished run with other data or settings. Repeat that command to "
                     "resume it, or pass --overwrite to start afresh."
                 )
-            shutil.rmtree(self.partial)
+            self._discard()
         elif any(path.is_file() and path.suffix != ".writing" for path in self.partial.rglob("*")):
             raise InputError(f"{self.partial} holds files that stockloom did not write. Move it, or change --out.")
         write_json(marker, self.run)
 
     def _publish(self) -> None:
-        written = [path.relative_to(self.partial) for path in self.partial.rglob("*") if path.is_file()]
-        files = sorted(path.as_posix() for path in written if path.parts[0] != "scratch")
-        write_json(self.partial / MANIFEST, read_manifest(self.partial) | {"run": self.run, "files": files})
-        replaced = self.partial / "scratch" / "replaced"
+        manifest = read_manifest(self.partial)
+        files = manifest.get("files") or sorted(_files_in(self.partial))
+        write_json(self.partial / MANIFEST, manifest | {"run": self.run, "files": files})
         if self.out.is_dir():
-            ours = {MANIFEST, *read_manifest(self.out).get("files", [])} if (self.out / MANIFEST).is_file() else set()
-            for path in self.out.rglob("*"):  # what the user added to the old result moves into the new one
-                name = path.relative_to(self.out)
-                if path.is_file() and name.as_posix() not in ours and name.parts[0] != "scratch":
-                    (self.partial / name).parent.mkdir(parents=True, exist_ok=True)
-                    shutil.copy2(path, self.partial / name)
-            shutil.rmtree(replaced, ignore_errors=True)
-            self.out.rename(replaced)
+            earlier = read_manifest(self.out).get("files", []) if (self.out / MANIFEST).is_file() else []
+            for name in _files_in(self.out) - {*earlier, *files}:  # what the user added moves into the new result
+                (self.partial / name).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copy2(self.out / name, self.partial / name)
+            self.out.rename(self.partial / SCRATCH / "replaced")
         self.partial.rename(self.out)
-        shutil.rmtree(self.out / "scratch")
+        shutil.rmtree(self.out / SCRATCH)
+
+
+def _files_in(folder: Path) -> set[str]:
+    names = (path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
+    return {name.as_posix() for name in names if name.parts[0] != SCRATCH}

@@ -4,9 +4,10 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
-from stockloom.errors import InputError, listing, require_choice
+from stockloom.errors import InputError, listing, require_choice, require_range
 
 PACKAGE = Path(__file__).parent
+MAY_BE_ZERO = ("distil_windows",)
 
 
 def resource(folder: str) -> Path:
@@ -29,5 +30,7 @@ def load_preset(family: str, name: str, overrides: dict[str, Any] | None = None)
         expected = type(preset[key])
         if not isinstance(value, (int, float) if expected is float else expected):
             raise InputError(f"The setting {key} takes a value like {preset[key]!r}, not {value!r}.")
+        if isinstance(value, int | float) and not isinstance(value, bool):
+            require_range(key, value, 1 if isinstance(preset[key], int) and key not in MAY_BE_ZERO else 0)
         preset[key] = value
     return preset

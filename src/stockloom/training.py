@@ -105,6 +105,7 @@ def compute_dtype(device: torch.device) -> torch.dtype:
 @contextmanager
 def seeded(*keys: int) -> Iterator[None]:
     """Run with torch's generators seeded by `keys`, and give the caller's back afterwards."""
+    require_range("The seed", min(keys), 0)
     with torch.random.fork_rng([torch.cuda.current_device()] if torch.cuda.is_available() else []):
         torch.manual_seed(int(np.random.SeedSequence(keys).generate_state(1)[0]))
         yield
@@ -246,7 +247,7 @@ def train(
             if not math.isfinite(loss + float(nn.utils.get_total_norm(parameters).detach())):
                 raise InputError(
                     f"{description}: the loss diverged by step {steps.stop}. Any earlier checkpoint is intact. "
-                    "Start again with a lower learning rate (--set learning_rate=...)."
+                    "Start again with a lower learning rate (--set learning_rate=... --overwrite)."
                 )
             log.append({"step": steps.stop, "loss": loss})
             advance(len(steps), f"loss {loss:.4f}")

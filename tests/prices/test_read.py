@@ -246,3 +246,66 @@ def test_the_real_qlib_folder_matches_its_notes(data):
     for (symbol, bars), (name, days, suspended, close, volume) in zip(stocks, expected, strict=True):
         assert (symbol, len(bars)) == (name.strip(), days - suspended)
         assert bars[["close", "volume"]].iloc[-1].tolist() == pytest.approx([close, volume], rel=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "expected"),
+    [
+        ("timestamp,close\n1704643200000,5\n1704729600000,6\n", {}, [("2024-01-08", 5), ("2024-01-09", 6)]),
+        ("date,close\n2024-01-07T16:00:00Z,5\n", {}, [("2024-01-08", 5)]),
+        ("date,close\n2024-01-08T21:00:00Z,5\n", {}, [("2024-01-08", 5)]),
+        ("date,close\n030124,5\n", {"date_order": "dmy"}, [("2024-01-03", 5)]),
+        (
+            "Index,AAPL.Open,AAPL.High,AAPL.Low,AAPL.Close,AAPL.Adjusted\n2024-01-08,9,11,8,10,5\n",
+            {},
+            [("2024-01-08", 5)],
+        ),
+        ("Date,Close,Close (Adj)\n2024-01-08,10,5\n", {}, [("2024-01-08", 5)]),
+        ("Date,Close,AdjustmentFactor,AdjustmentClose\n2024-01-08,10,1,5\n", {}, [("2024-01-08", 5)]),
+        (
+            "PERMNO,date,TICKER,PRC,CFACPR\n1,2024-01-08,X,10,2\n2,2024-01-08,X,6,1\n",
+            {},
+            [("2024-01-08", 5), ("2024-01-08", 6)],
+        ),
+        (
+            ",DT,SYM,LOW,OPEN,X\n1/30/2024,1.5,3.5,2.5,2.5,4\n",
+            {},
+            [("2024-01-30", close) for close in (1.5, 2.5, 2.5, 3.5, 4)],
+        ),
+    ],
+)
+def test_less_usual_dates_and_columns(text, options, expected, tmp_path):
+    prices = read(tmp_path, text, **options)
+    assert list(zip(prices["date"].astype(str), prices["close"], strict=True)) == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("Datum,A,B,C,D,E\n2024-01-08,100,103,99,102,5000\n2024-01-09,102,103,100,101,6000\n", "no close column"),
+        ("date,return\n2024-01-08,0.001\n", "no close column"),
+        ("Date,Close (A),Close (B)\n2024-01-08,1,2\n", "several columns"),
+        ("2024-01-02,10,10.5,11,9,1000\n", "high is often below the low"),
+        ("Date,Close,Volume\n2024-01-02,1,234.50,100\n", "3 names in its header"),
+        ("date,close\n1. Nov 2023,1\n1. Dez 2023,2\n", "Dez"),
+    ],
+)
+def test_what_would_be_misread_is_refused(text, message, tmp_path):
+    with pytest.raises(sl.InputError, match=message):
+        read(tmp_path, text)
+
+
+@pytest.mark.parametrize(
+    "names", [["A/2024.csv", "B/2024.csv"], ["symbol=A/part-0.csv", "symbol=B/x.csv"], ["2023/A.csv", "2024/B.csv"]]
+)
+def test_a_folder_may_name_the_stock_and_hold_empty_files(names, tmp_path):
+    for name in names:
+        (tmp_path / name).parent.mkdir()
+        (tmp_path / name).write_text("date,close\n2024-01-08,1\n")
+    (tmp_path / "0.csv").write_text("Date,Open,Close\n")
+    (tmp_path / "1.csv").touch()
+    assert list(sl.read_prices(tmp_path)["symbol"]) == ["A", "B"]
+
+
+def test_two_spellings_are_one_stock(tmp_path):
+    assert list(read(tmp_path, "date,code,close\n2024-01-08,1,5\n2024-01-09,000001,5\n")["symbol"]) == ["000001"] * 2

@@ -72,3 +72,24 @@ def test_filler_rows_are_suspensions(stock):
 def test_future_days_skip_the_holidays_of_the_exchange_that_fits(closed, last, following):
     days = pd.bdate_range("2023-08-01", last).difference(pd.to_datetime([*closed, *["2024-01-01"] * bool(closed)]))
     assert str(future_days(days.to_numpy().astype("M8[D]"), 1)[0]) == following
+
+
+@pytest.mark.parametrize(
+    ("closes", "surge", "adjusted", "symbol", "gain"),
+    [
+        ([100, 1], 3.5, False, "A", 1),  # a spike
+        ([3, 1], 20, False, "A", 1),  # there and back, on heavy volume
+        ([10], 3.5, False, "A", 1),  # a reverse split
+        ([0.66], 1, True, "A", 0.66),
+        ([0.5], 5, True, "A", 0.5),
+        ([0.7], 1, False, "830799.BJ", 0.7),
+        ([0.7], 1, False, "600001.SH", 1),  # a bonus issue
+    ],
+)
+def test_which_jumps_are_returns(closes, surge, adjusted, symbol, gain):
+    closes = [1.0] * 10 + closes + closes[-1:] * 3
+    prices = pd.DataFrame(
+        {"symbol": symbol, "close": closes, "volume": 1.0}, pd.bdate_range("2021-03-01", periods=len(closes))
+    )
+    prices.iloc[10, 2] = surge
+    assert read_repaired(prices.assign(factor=1.0) if adjusted else prices)["close"][-1] == pytest.approx(gain)

@@ -64,3 +64,21 @@ def test_the_market_comes_from_the_symbols(symbols, market):
 
 def test_a_stock_is_not_taken_for_the_index_of_the_same_number():
     np.testing.assert_array_equal(match_symbols(["000001", "000001.SH"], ["SH000001", "SZ000001"]), [1, 0])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "symbol,first_seen,last_seen\nA,2021-03-15,2021-03-16\n",
+        "date,symbol,is_member\n2021-03-15,A,1\n2021-03-15,B,0\n",
+        "date,symbol,action\n2021-03-15,A,add\n2021-03-16,A,remove\n",
+    ],
+)
+def test_a_column_that_may_limit_membership_is_not_passed_over(text, tmp_path):
+    with pytest.raises(sl.InputError, match="may say when a stock is a member"):
+        side_tables.read_members(saved(tmp_path, text))
+
+
+def test_a_history_of_holdings_gives_its_last_day(tmp_path):
+    text = "date,symbol,shares\n2021-03-15,A,100\n2021-03-15,B,5\n2021-03-16,A,70\n"
+    assert side_tables.read_holdings(saved(tmp_path, text)).to_dict() == {"A": 70}

@@ -118,3 +118,16 @@ def test_a_bad_request_leaves_nothing_behind(options, message, panel, editor_fol
     with pytest.raises(sl.InputError, match=message):
         sl.compare(panel, out=tmp_path / "c", **request)
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    "arm",
+    [
+        {"method": "edtor"},
+        {"method": "editor", "edit": {"guidance": 2}},
+        {"method": "target", "settings": {"window": 5}},
+    ],
+)
+def test_an_arm_that_would_have_no_effect_is_refused(arm):
+    with pytest.raises(sl.InputError):
+        sl.Arm("mine", "mine", **arm)

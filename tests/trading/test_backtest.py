@@ -135,3 +135,10 @@ def test_the_report_shows_tilts_and_keeps_symbols_as_text(market, tmp_path):
     )
     assert "equal-weighted universe of scored stocks" in page and "&lt;b&gt;$x$" in page and "<b>" not in page
     assert ",'=1+1," in (tmp_path / "b" / "trades.csv").read_text()
+
+
+def test_nothing_trades_without_volume_and_a_spike_in_the_index_is_no_return():
+    prices = pd.DataFrame({"symbol": "A", "close": [10, 10, 9, 10, 10], "volume": [1, 1, 0, 1, 1]}, DAYS)
+    index = pd.DataFrame({"close": [1, 1, 1, 100, 1]}, DAYS)
+    result = sl.backtest(prices[1:].assign(score=1), prices, index, top=1)
+    assert result.trades["reason"][0] == "suspended" and result.daily[["return", "bench"]].abs().max().max() < 1e-9

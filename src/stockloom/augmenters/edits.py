@@ -8,10 +8,26 @@ import torch
 from stockloom.augmenters.base import with_leading
 from stockloom.editor.denoising import nearest_step_count, noise_levels
 from stockloom.editor.pipeline import FactorEditOutput, FactorEditPipeline
-from stockloom.errors import InputError, require_range
+from stockloom.errors import InputError, require_choice, require_range
 from stockloom.factors.windows import Batch, group_codes
 
 LOSS_GUIDED_LEVELS = 3
+EDIT_TYPES: dict[str, Any] = {
+    "share": int | float,
+    "loss_guided": bool,
+    "from_noise": bool,
+    "edit_step": int,
+    "guidance_scale": int | float,
+    "steering_scale": int | float,
+    "num_inference_steps": int,
+}
+
+
+def check_edit(edit: dict[str, Any]) -> None:
+    for key, value in edit.items():
+        require_choice("edit setting", key, EDIT_TYPES)
+        if value is not None and not isinstance(value, EDIT_TYPES[key]):
+            raise InputError(f"The edit setting {key} cannot be {value!r}.")
 
 
 class FreshEdits:
@@ -31,6 +47,7 @@ class FreshEdits:
         from_noise: bool = False,
         **plan: Any,
     ) -> None:
+        check_edit(plan | {"share": share, "loss_guided": loss_guided, "from_noise": from_noise})
         require_range("share", share, 0.01, 1)
         self.editor, self.share, self.loss_guided, self.from_noise = editor, share, loss_guided, from_noise
         self.plan = editor.plan(**plan)

@@ -1,7 +1,6 @@
 """Edited windows for a user's own trainer: fresh from a torch dataset, or saved as a `datasets` Dataset."""
 
 from collections.abc import Iterator
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -128,4 +127,4 @@ def augment(
         out,
         source.last_day,
     )
-    return Dataset.from_file(str(Path(out) / DATA_FILE))
+    return Dataset.from_file(str(folder.out / DATA_FILE))

@@ -7,7 +7,6 @@ from typer import Argument, Option
 import stockloom as sl
 from stockloom.cli import shared
 from stockloom.cli.shared import app
-from stockloom.errors import InputError
 
 
 @app.command()
@@ -41,10 +40,8 @@ def compare(
     """Find out whether editing, or any other arm, trains a better forecaster. Run it again to resume."""
     from stockloom.outputs import process_rank
 
-    if test.count(":") != 1:
-        raise InputError(f"--test takes START:END, as in 2018-01-01:2019-12-31, not {test!r}.")
     result = sl.compare(
-        panel, test.split(":"), out, universe=universe, backbones=backbones, augmenters=augmenters, seeds=seeds,
+        panel, test, out, universe=universe, backbones=backbones, augmenters=augmenters, seeds=seeds,
         since=since, editor=editor, editor_preset=editor_preset, refit_every=refit_every, index=index,
         settings=shared.settings(settings), overwrite=overwrite, top=top, drop=drop, rebalance=rebalance,
         slippage=slippage, volume_cap=volume_cap,

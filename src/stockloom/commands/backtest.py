@@ -57,13 +57,7 @@ def backtest(
         strategy["market"] = strategy.get("market") or panel.market
     chosen, table = Strategy(top, drop, **strategy), read_scores(scores, options)
     bars = panel.bars if panel is not None else (read_bars if chosen.qlib else read_repaired)(prices, options)
-    closes = (
-        index_closes(read_bars(benchmark, options))
-        if benchmark is not None
-        else panel.indices
-        if panel is not None
-        else None
-    )
+    closes = index_closes(benchmark, options) if benchmark is not None else panel.indices if panel is not None else None
     result = Market(bars, table, chosen, _benchmark(closes, index, benchmark is not None)).run(table["score"])
     if folder is not None:
         from stockloom.reports.backtest import backtest_report, backtest_results

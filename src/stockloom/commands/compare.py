@@ -9,7 +9,7 @@ from typing import Any
 
 import pandas as pd
 
-from stockloom.dates import Day
+from stockloom.dates import Day, as_period
 from stockloom.editor.pipeline import FactorEditPipeline, load_editor
 from stockloom.factors.panel import Panel, load_panel
 from stockloom.outputs import OutputFolder, PathLike
@@ -50,7 +50,7 @@ class ComparisonResult:
 
 def compare(
     panel: PathLike | Panel,
-    test: tuple[Day, Day],
+    test: tuple[Day, Day] | str,
     out: PathLike | None = None,
     *,
     universe: str | None = None,
@@ -84,7 +84,7 @@ def compare(
     pipeline = None if editor is None else load_editor(editor)
     overrides = ({} if pipeline is None else {"window": pipeline.window}) | (settings or {})
     design = Design(panel, universe, since, name_backbones(backbones), arms, pipeline, editor_preset, overrides)
-    comparison = Comparison(design, test, seeds, refit_every, Strategy(**strategy), index)
+    comparison = Comparison(design, as_period(test), seeds, refit_every, Strategy(**strategy), index)
     with tempfile.TemporaryDirectory() as temporary:
         folder = OutputFolder(out or Path(temporary, "comparison"), overwrite, comparison.identity())
         if not folder.finished:

@@ -19,7 +19,7 @@ from stockloom.factors.normalizer import RobustNormalizer
 from stockloom.factors.panel import Panel, load_panel
 from stockloom.factors.windows import Samples, WindowStore, group_names, training_rows
 from stockloom.layers import day_mlp
-from stockloom.outputs import OutputFolder, PathLike, fingerprint, process_rank
+from stockloom.outputs import SCRATCH, OutputFolder, PathLike, fingerprint, process_rank
 from stockloom.resources import load_preset
 from stockloom.training import Objective, Schedule, decay_for, get_accelerator, seeded, train, write_loss_log
 
@@ -153,7 +153,7 @@ def train_editor(
             samples = Samples.of_rows(
                 store.to(get_accelerator().device), panel.bars, rows, panel.groups, known, panel.labels
             )
-            editor, log = fit_editor(panel, samples, known["sector"], last_day, chosen, seed, partial / "scratch")
+            editor, log = fit_editor(panel, samples, known["sector"], last_day, chosen, seed, partial / SCRATCH)
             if process_rank()[0] == 0:
                 editor.save_pretrained(partial)
                 write_loss_log(partial, log)

@@ -109,8 +109,8 @@ class Panel(Pushable):
         panel.bars, panel.labels = self.bars, label.compute(self.bars)
         return panel
 
-    def identity(self) -> tuple[str, str]:
-        return self.facts["digest"], str(self.label)
+    def identity(self) -> list[Any]:
+        return [self.facts["digest"], str(self.label), self.market, self.factor_names, self.universes]
 
     def members(self, universe: str | None) -> np.ndarray:
         """Which rows belong to `universe` on their day."""
@@ -144,7 +144,9 @@ class Panel(Pushable):
 
 
 def is_panel(source: object) -> bool:
-    return isinstance(source, Panel) or (isinstance(source, str | os.PathLike) and (Path(source) / MANIFEST).is_file())
+    return isinstance(source, Panel) or (
+        isinstance(source, str | os.PathLike) and Path(source, MANIFEST).expanduser().is_file()
+    )
 
 
 def load_panel(panel: "PathLike | Panel", **hub_options: Any) -> Panel:

@@ -15,7 +15,7 @@ from stockloom.hub import write_card
 from stockloom.outputs import OutputFolder, PathLike, fingerprint
 from stockloom.prices.markets import infer_market
 from stockloom.prices.options import INFER, ReadOptions
-from stockloom.prices.read import read_bars, read_repaired
+from stockloom.prices.read import read_repaired
 from stockloom.prices.side_tables import index_closes, membership, read_factors, read_members, read_sectors
 from stockloom.prices.sources import Source
 from stockloom.progress import log, progress
@@ -73,7 +73,7 @@ def prepare(
     universes = {} if members is None else membership(read_members(members, options), bars)
     universes.pop("all", None)
     groups = read_sectors(sectors, bars.symbols, options)
-    indices = pd.DataFrame() if benchmark is None else index_closes(read_bars(benchmark, options))
+    indices = pd.DataFrame() if benchmark is None else index_closes(benchmark, options)
     if alpha158 and ("vwap" not in bars.values or np.isnan(bars["vwap"]).any()):
         log.info("Where a bar has no usable vwap, VWAP0 uses (high + low + close) / 3.")
 

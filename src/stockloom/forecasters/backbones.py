@@ -39,6 +39,14 @@ class Backbone(nn.Module):
             return self.head(features.float()).squeeze(-1)  # (B, T, F) -> (B,)
 
 
+def recur(rnn: nn.RNNBase, inputs: torch.Tensor) -> torch.Tensor:
+    """The top layer's outputs. Autocast would run cuDNN in fp16 even under bf16, where no scaler guards gradients."""
+    if not inputs.is_cuda:
+        return rnn(inputs)[0]
+    with torch.autocast("cuda", enabled=False):
+        return rnn(inputs.float())[0]
+
+
 class MLP(Backbone):
     def __init__(self, shape: Shape) -> None:
         super().__init__()
@@ -67,7 +75,7 @@ class GRU(Backbone):
         self.head = nn.Linear(shape.width, 1)
 
     def encode(self, windows: torch.Tensor, groups: torch.Tensor) -> torch.Tensor:
-        return self.rnn(windows)[0][:, -1]
+        return recur(self.rnn, windows)[:, -1]
 
 
 class LSTM(GRU):
@@ -88,7 +96,7 @@ class ALSTM(Backbone):
         self.head = nn.Linear(2 * width, 1)
 
     def encode(self, windows: torch.Tensor, groups: torch.Tensor) -> torch.Tensor:
-        outputs = self.rnn(self.embed(windows))[0].float()
+        outputs = recur(self.rnn, self.embed(windows)).float()
         return torch.cat([outputs[:, -1], (self.attend(outputs).softmax(1) * outputs).sum(1)], 1)
 
 

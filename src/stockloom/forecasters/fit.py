@@ -82,13 +82,20 @@ def fit_network(
     budget_samples: int | None = None,
     scratch: Path | None = None,
     shared: bool = True,
+    samples_behind: int = 0,
 ) -> list[dict[str, float]]:
-    """Fit in place and return the loss log. The budget is set as if there were `budget_samples` samples."""
+    """Fit in place and return the loss log.
+
+    The budget is set as if there were `budget_samples` samples. Where labels pass on what was learned from more
+    samples, `samples_behind` counts those, and sets the weight decay.
+    """
     if isinstance(network, Ensemble):
         log = []
         for index, (member, own) in enumerate(zip(network.members, settings["members"], strict=True)):
             folder, own_seed = scratch and scratch / str(index), (seed + 1_000_003 * index) % 2**32
-            log += fit_network(member, own, samples, own_seed, augmenter, budget_samples, folder, shared)  # type: ignore[arg-type]
+            log += fit_network(
+                member, own, samples, own_seed, augmenter, budget_samples, folder, shared, samples_behind
+            )  # type: ignore[arg-type]
         return log
     windows = window_budget(settings, budget_samples or len(samples))
     require_range("batch_size", settings["batch_size"], 2)
@@ -111,7 +118,9 @@ def fit_network(
             objective.to(accelerator.device)
             network.fit(batches(), settings, seed)
         return []
-    decay = decay_for(settings["weight_decay"], max(len(samples), augmenter.samples_behind if augmenter else 0))
+    decay = decay_for(
+        settings["weight_decay"], max(len(samples), samples_behind, augmenter.samples_behind if augmenter else 0)
+    )
     schedule = Schedule.of(settings, steps=max(windows // objective.batch_size, 1), seed=seed, weight_decay=decay)
     return train(objective, schedule, description, scratch and scratch / "checkpoint.safetensors", shared)
 

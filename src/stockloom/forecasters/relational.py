@@ -4,7 +4,7 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from stockloom.forecasters.backbones import GRU, LSTM, Backbone, Shape
+from stockloom.forecasters.backbones import GRU, LSTM, Backbone, Shape, recur
 
 MASKED = -1e4
 
@@ -23,7 +23,7 @@ class GAT(Backbone):
         nn.init.normal_(self.attend.weight)
 
     def encode(self, windows: torch.Tensor, groups: torch.Tensor) -> torch.Tensor:
-        hidden = self.rnn(windows)[0][:, -1].float()
+        hidden = recur(self.rnn, windows)[:, -1].float()
         of_other, of_self = self.attend(self.transform(hidden)).unbind(1)
         return self.mix(hidden + F.leaky_relu(of_self[:, None] + of_other).softmax(1) @ hidden)
 
@@ -59,7 +59,7 @@ class HIST(Backbone):
         return members.T @ stocks / (members.sum(0)[:, None] + 1)
 
     def encode(self, windows: torch.Tensor, groups: torch.Tensor) -> torch.Tensor:
-        stocks = self.rnn(windows)[0][:, -1].float()
+        stocks = recur(self.rnn, windows)[:, -1].float()
         sectors = groups[:, :1] == torch.arange(self.sectors + 1, device=groups.device)
         industries = groups[:, 1:] == torch.arange(1, self.industries + 1, device=groups.device)
         members = torch.cat([sectors, industries], 1).float()  # (stocks, concepts)

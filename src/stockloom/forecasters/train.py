@@ -16,7 +16,7 @@ from stockloom.forecasters.backbones import Backbone
 from stockloom.forecasters.fit import fit_network, score_samples
 from stockloom.forecasters.forecaster import Forecaster, sizes_of
 from stockloom.forecasters.networks import BACKBONES, build_network, recipe, uses_sectors
-from stockloom.outputs import OutputFolder, PathLike, fingerprint, process_rank
+from stockloom.outputs import SCRATCH, OutputFolder, PathLike, fingerprint, process_rank
 from stockloom.progress import log
 from stockloom.training import get_accelerator, seeded, weights_digest, write_loss_log
 
@@ -110,7 +110,7 @@ def train_forecaster(
             samples = Samples.of_rows(store, panel.bars, rows, panel.groups, known, panel.labels)
             with seeded(seed):
                 network = build_network(chosen, sizes_of(normalizer, chosen["window"], known))
-            losses = fit_network(network, chosen, samples, seed, edits, scratch=partial / "scratch")
+            losses = fit_network(network, chosen, samples, seed, edits, scratch=partial / SCRATCH)
             facts = describe_training(
                 panel, network, samples, seen, universe, chosen, seed=seed, edited=edits is not None
             )

@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from stockloom.errors import require_range
 from stockloom.generator.history import History
 from stockloom.metrics.paths import tail_risk
 
@@ -39,6 +40,8 @@ class PricePaths:
 
     def quantiles(self, levels: Sequence[float] = (0.05, 0.25, 0.5, 0.75, 0.95)) -> pd.DataFrame:
         """Symbol, date and the close's quantile at each level, in a column named by the level."""
+        for level in levels:
+            require_range("A quantile's level", level, 0, 1)
         closes = np.quantile(self.values["close"], levels, axis=1).reshape(len(levels), -1)
         keys = {"symbol": np.repeat(self.symbols, self.dates.shape[1]), "date": self.dates.ravel().astype("M8[ns]")}
         return pd.DataFrame(keys).assign(**dict(zip(map(str, levels), closes, strict=True)))
@@ -50,6 +53,8 @@ class PricePaths:
         """
         longest = self.dates.shape[1]
         days = np.array(horizons or sorted({min(days, longest) for days in (1, 5, 20, 60, 250, longest)}))
+        for horizon in days:
+            require_range("A horizon", horizon, 1, longest)
         last = np.array([history.close[-1] for history in self.histories], float)
         with np.errstate(all="ignore"):  # the paper's encodings admit a last value of zero
             returns = dict(

@@ -31,6 +31,7 @@ from stockloom.prices.sources import Source
 from stockloom.progress import log, progress
 
 SHIPPED_GENERATOR = "generator-daily"
+STALE_DAYS = 30
 MAX_HORIZON = 2520
 MAX_PATHS = 1_000_000
 BYTES_PER_VALUE = 160  # five prices, their keys, and one copy of them in a table
@@ -128,7 +129,7 @@ class PriceGenerationPipeline(Pushable, Pipeline):
         stocks, seen = read_histories(prices, self.model.encoding, options), self.model.config.last_day
         latest = max(history.dates[-1] for history in stocks)
         require_unseen(latest + 1, seen)
-        current = latest if joint else as_day(seen or "0001-01-01")
+        current = latest if joint else max(as_day(seen or "0001-01-01"), latest - STALE_DAYS)
         stale = [f"no bar since {history.dates[-1]}" if history.dates[-1] < current else None for history in stocks]
         reasons = [
             why_unusable(history, self.model.encoding) or why for history, why in zip(stocks, stale, strict=True)

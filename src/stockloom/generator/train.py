@@ -15,7 +15,7 @@ from stockloom.generator.encodings import CLOSES, RANGES, WHOLE_BARS, Encoding, 
 from stockloom.generator.history import History
 from stockloom.generator.model import PriceConfig, PriceTransformer
 from stockloom.generator.pipeline import PriceGenerationPipeline, keep_usable, read_histories
-from stockloom.outputs import OutputFolder, PathLike, fingerprint, process_rank
+from stockloom.outputs import SCRATCH, OutputFolder, PathLike, fingerprint, process_rank
 from stockloom.prices.options import INFER, ReadOptions
 from stockloom.prices.sources import Source
 from stockloom.resources import load_preset
@@ -142,7 +142,7 @@ def train_generator(
     )
     if not folder.finished:
         with folder.writing() as partial:
-            model, log = fit_generator(stocks, chosen, seed, model, partial / "scratch")
+            model, log = fit_generator(stocks, chosen, seed, model, partial / SCRATCH)
             last_day = max(str(max(history.dates[-1] for history in stocks)), model.config.last_day or "")
             model.config.last_day = last_day
             model.config.facts = {

@@ -9,41 +9,44 @@ from stockloom.errors import InputError, listing
 
 # Within a role, an earlier name wins when a table has several.
 _SYNONYMS = {
-    "date": "date tradedate tradingdate tradingday signaldate datetime timestamp datadate dlycaldt traddt trddt "
-    "pricedate dtyyyymmdd date1 day dt opentime localtime gmttime time 日期 交易日期 交易日 时间 交易时间 日付 날짜 "
-    "data datum fecha tarih дата",
-    "symbol": "symbol ticker tscode tckrsymb instrument stockcode code tic stkcd windcode orderbookid seccode permno "
+    "date": "date dates tradedt tradedate tradingdate tradingday signaldate datetime timestamp datadate dlycaldt "
+    "traddt trddt pricedate dtyyyymmdd date1 day dt opentime localtime gmttime time 日期 交易日期 交易日 时间 "
+    "交易时间 日付 날짜 일자 windowstart data datum fecha tarih дата",
+    "symbol": "symbol permno ticker tscode tckrsymb instrument stockcode code tic stkcd windcode orderbookid seccode "
     "stock stockid security asset sym ric concode 股票代码 证券代码 代码 成分券代码 銘柄コード isin name",
-    "open": "open openprice opening openingprice pxopen opnpric opnprc prcod 开盘 开盘价 開盤價 始値 시가 otwarcie "
-    "eroffnung eroffnungskurs erster ouverture ouv apertura abertura acilis открытие откр",
-    "high": "high highprice dayhigh pxhigh hghpric hiprc prchd 最高 最高价 最高價 高値 고가 najwyzszy hoch hochstkurs "
-    "tageshoch plushaut haut maximo maxima massimo yuksek max макс",
-    "low": "low lowprice daylow pxlow lwpric loprc prcld 最低 最低价 最低價 安値 저가 najnizszy tief tiefstkurs "
-    "tagestief plusbas bas minimo minima dusuk min мин",
-    "close": "close closelast closeprice closing closingprice pxlast clspric clsprc prccd 收盘 收盘价 收盤價 終値 종가 "
-    "zamkniecie schluss schlusskurs cloture cierre chiusura fechamento kapanis закрытие last lastprice price prc "
-    "zuletzt dernier ultimo цена kurs",
-    "adj_close": "adjclose adjustedclose closeadj closeadjusted adjustedcloseprice adjustedclosingprice 调整后收盘价 "
-    "复权收盘价 調整後終値",
+    "open": "open openprc openprice opening openingprice pxopen opnpric opnprc prcod 开盘 开盘价 開盤價 始値 시가 "
+    "otwarcie eroffnung eroffnungskurs erster ouverture ouv apertura abertura acilis открытие откр",
+    "high": "high askhi highprice dayhigh pxhigh hghpric hiprc prchd 最高 最高价 最高價 高値 고가 najwyzszy hoch "
+    "hochstkurs tageshoch plushaut haut maximo maxima massimo yuksek max макс",
+    "low": "low bidlo lowprice daylow pxlow lwpric loprc prcld 最低 最低价 最低價 安値 저가 najnizszy tief "
+    "tiefstkurs tagestief plusbas bas minimo minima dusuk min мин",
+    "close": "close closelast closeprice closing closingprice pxlast clspric clsprc prccd 收盘 收盘价 收盤價 終値 "
+    "종가 zamkniecie schluss schlusskurs cloture cierre chiusura fechamento kapanis закрытие last lastprice price "
+    "prc zuletzt dernier ultimo цена kurs",
+    "adj_close": "adjclose adjusted adjustmentclose adjustedclose closeadj closeadjusted adjustedcloseprice "
+    "adjustedclosingprice 调整后收盘价 复权收盘价 調整後終値",
     "adj_open": "adjopen adjustedopen",
     "adj_high": "adjhigh adjustedhigh",
     "adj_low": "adjlow adjustedlow",
     "volume": "volume tickvol tickvolume vol totalvolume tradedvolume sharestraded totaltradedquantity tottrdqty "
-    "ttltradgvol noofshares "
-    "pxvolume cshtrd 成交量 成交股數 出来高 거래량 wolumen volumen volumi stucke hacim объем adjvolume",
+    "ttltradgvol noofshares numberofshares pxvolume cshtrd 成交量 成交股數 出来高 거래량 wolumen volumen volumi "
+    "stucke hacim объем adjvolume",
     "amount": "amount money turnover tottrdval totalturnover value 成交额 成交金额 成交金額",
     "vwap": "vwap averageprice avgprice wap 均价",
     "factor": "factor",
-    "adj_factor": "adjfactor adjustmentfactor 复权因子",
+    "adj_factor": "adjfactor 复权因子",
+    "adj_divisor": "cfacpr ajexdi",
     "universe": "universe index indexname indexcode 指数 指数代码",
-    "start": "start startdate from since indate added dateadded begin 纳入日期 开始日期",
-    "end": "end enddate to until thru outdate removed dateremoved 剔除日期 结束日期",
+    "start": "start startdate entry entrydate joined mbrstartdt from since indate added dateadded begin 纳入日期 "
+    "开始日期",
+    "end": "end enddate ending exit exitdate left mbrenddt to until thru outdate removed dateremoved 剔除日期 结束日期",
     "sector": "sector gicssector sectorname branche secteur 板块 一级行业 申万一级行业",
     "industry": "industry gicssubindustry gicsindustry subindustry industryname 行业 所属行业",
     "score": "score prediction pred signal alpha forecast 得分 分数",
-    "shares": "shares quantity qty position units holding amount 持仓 持仓数量 股数 股票余额",
+    "shares": "shares quantity qty position units holding 持仓 持仓数量 股数 股票余额",
 }
 SYNONYMS = {role: names.split() for role, names in _SYNONYMS.items()}
+SYNONYMS["adj_close"] += [f"adj{name}" for name in SYNONYMS["close"]]
 KNOWN_NAMES = {name for names in SYNONYMS.values() for name in names}
 _INITIALS = {"t": "date", "o": "open", "h": "high", "l": "low", "c": "close", "v": "volume", "vw": "vwap"}
 
@@ -51,10 +54,14 @@ _INITIALS = {"t": "date", "o": "open", "h": "high", "l": "low", "c": "close", "v
 @lru_cache(maxsize=4096)
 def plain_name(name: str) -> str:
     """Drop case, accents, punctuation, a unit in brackets and a leading number: `4. Close (USD)` is `close`."""
+    adjusted = "adj" * bool(re.search(r"(?i)[(（\[]\s*(adj|[前后]复权)", name))
+    name = re.sub(
+        r"^(?!Adj|Prev)[^.\d\s]+\.(?=(Open|High|Low|Close|Volume|Adjusted)$)", "", name
+    )  # R writes AAPL.Close
     name = re.sub(r"^\s*\d+[a-z]?\.\s|(?<=\S)\s*[(（\[].*", "", name).casefold().replace("ı", "i")
     letters = "".join(letter for letter in unicodedata.normalize("NFKD", name) if letter.isalnum())
     # "Change %" and "Volume %" are other columns than "Change" and "Volume".
-    return unicodedata.normalize("NFC", letters) + "%" * ("%" in name)
+    return adjusted + unicodedata.normalize("NFC", letters) + "%" * ("%" in name)
 
 
 def find_roles(names: Sequence[str], roles: Collection[str], chosen: Mapping[str, str]) -> dict[str, str]:

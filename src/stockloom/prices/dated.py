@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from stockloom.errors import InputError
+from stockloom.prices.markets import one_spelling
 
 
 @dataclass
@@ -81,12 +82,20 @@ class DatedTable:
 
 def concatenate(parts: list[DatedTable]) -> DatedTable:
     """Join tables, emptying them column by column to hold the peak of memory down."""
-    symbols = np.array(sorted({symbol for part in parts for symbol in part.symbols}), object)
+    spelling = one_spelling({symbol for part in parts for symbol in part.symbols})
+    symbols = np.array(sorted(set(spelling.values())), object)
 
     def join(arrays: list[np.ndarray]) -> np.ndarray:
         return arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
 
-    stock = join([np.searchsorted(symbols, part.symbols).astype(np.int32)[part.stock] for part in parts])
+    stock = join(
+        [
+            np.searchsorted(symbols, np.array([spelling[name] for name in part.symbols], object)).astype(np.int32)[
+                part.stock
+            ]
+            for part in parts
+        ]
+    )
     values = {
         name: join(
             [part.values.pop(name) if name in part.values else np.full(len(part), np.nan, "f4") for part in parts]

@@ -94,6 +94,8 @@ def _layout(data: bytes, own_names: frozenset[str], origin: str) -> tuple[list[s
     if header is None:
         first = next(index for index, row in enumerate(rows) if len(row) == width)
         return headerless_names(rows[first], origin), separator, first
+    if any(any(row[len(rows[header]) :]) for row in rows[header + 1 : header + 2]):
+        raise InputError(f"{origin} has {len(rows[header])} names in its header, but rows of {width} cells.")
     return (rows[header] + [""] * width)[:width], separator, header + 1
 
 

@@ -1,5 +1,6 @@
 """Find the dates, symbols and numbers in a table, whether it is long, wide or has two header rows."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
@@ -12,23 +13,26 @@ import pyarrow.compute as pc
 from stockloom.errors import InputError
 from stockloom.prices.columns import KNOWN_NAMES, find_roles, plain_name, require_roles
 from stockloom.prices.dated import DatedTable, concatenate
+from stockloom.prices.delimited import DATE_LIKE
 from stockloom.prices.options import ReadOptions
 from stockloom.prices.sources import RawTable
 from stockloom.prices.values import is_text, parse_dates, parse_numbers, parse_text
 
 HEAD_ROWS = 20
+UNNAMED = ("", "indexlevel0", "level0", "unnamed0")
+NOT_TICKERS = {"return", "returns", "ret", "change", "dividend", "dividends", "splits", "stocksplits", "volume"}
 WIDE_COLUMNS = 40  # with this many columns, names such as LOW, OPEN and CODE are tickers
 
 
-def _date_column(raw: RawTable, roles: dict[str, str], options: ReadOptions) -> int:
+def _date_column(raw: RawTable, roles: dict[str, str]) -> int:
     """The column named as the date, or else a column of dates with no name, as pandas saves an index."""
     names = raw.table.column_names
-    if "date" in roles:
+    if "date" in roles and not (roles["date"] in ("DT", "DAY") and not names[0]):  # those are tickers too
         return int(names.index(roles["date"]))
     for index, name in enumerate(names):
-        if plain_name(name) in ("", "index", "indexlevel0", "level0", "price", "ticker", "unnamed0"):
-            days = parse_dates(raw.table.column(index)[:HEAD_ROWS], options.date_order or "ymd", raw.origin)
-            if (~np.isnat(days)).mean() > 0.2:
+        if plain_name(name) in (*UNNAMED, "index", "price", "ticker"):
+            cells = [str(cell) for cell in raw.table.column(index)[:HEAD_ROWS].to_pylist()]
+            if any(map(DATE_LIKE.match, cells)):
                 return index
     require_roles(roles, ["date"], names, raw.origin)
     raise AssertionError
@@ -59,7 +63,7 @@ def _drop_undated(raw: RawTable, table: pa.Table, dates: np.ndarray, date_index:
         day = cells.pop(date_index)
         numbers = sum(cell.strip(" $")[:1].isdigit() for cell in cells)
         at_edge = np.abs(edges - row).min() <= 5
-        if 2 * numbers >= len(cells) and (not at_edge or sum(map(str.isdigit, day)) >= 6):
+        if 2 * numbers >= len(cells) and (not at_edge or sum(map(str.isdigit, day)) >= 5):
             raise InputError(f"{raw.origin}: {day!r}, in the row of {', '.join(cells[:4])}, is not a date.")
     return ~undated
 
@@ -73,7 +77,7 @@ def parse_dated(
     """
     table, names = raw.table, raw.table.column_names
     found = find_roles(names, ["date", "symbol", *(roles or ())], options.columns)
-    date_index = _date_column(raw, found, options)
+    date_index = _date_column(raw, found)
     dates = parse_dates(table.column(date_index), options.date_order, raw.origin)
     header = _header_rows(table, date_index, int(np.isnat(dates[:1]).sum()))
     part = np.repeat(np.arange(len(raw.parts), dtype=np.int32), [count for _, count in raw.parts])
@@ -88,7 +92,7 @@ def parse_dated(
         columns = {role: table.column(index) for role, index in indices.items()}
         return parse_numbers(columns, options.decimal, raw.separator, raw.origin)
 
-    others = [index for index, name in enumerate(names) if index != date_index and name.strip()]
+    others = [index for index, name in enumerate(names) if index != date_index and plain_name(name) not in UNNAMED]
     known = [[plain_name(row[index]) in KNOWN_NAMES for index in others] for row in header]
     if len(header) == 2 and len(raw.parts) == 1:
         fields, tickers = header if sum(known[0]) >= sum(known[1]) else header[::-1]
@@ -103,6 +107,8 @@ def parse_dated(
         by_symbol = numbers({names[index].strip(): index for index in others})
         if len(by_symbol) < len(others):
             raise InputError(f"{raw.origin} has two columns of the same name.")
+        if NOT_TICKERS & set(map(plain_name, by_symbol)) or _looks_like_a_bar(list(by_symbol.values())):
+            require_roles((), [wide_role], names, raw.origin)
         return _stacked([(name, {wide_role: values}) for name, values in by_symbol.items()], dates, dropped)
     symbol_name = found.pop("symbol", None)
     if symbol_name is not None:
@@ -118,8 +124,12 @@ def parse_dated(
         found = {name: column for name, column in found.items() if _holds_numbers(table.column(names.index(column)))}
     for role, name in found.items():
         twins = [table.column(index) for index in others if plain_name(names[index]) == plain_name(name)]
-        if names.count(name) > 1 and not all(twin.equals(twins[0]) for twin in twins):
-            raise InputError(f"{raw.origin} has two columns named {name!r}. Keep the one that is the {role}.")
+        in_doubt = names.count(name) > 1 or (roles is not None and role not in options.columns)
+        if in_doubt and not all(twin.equals(twins[0]) for twin in twins[1:]):
+            raise InputError(
+                f"{raw.origin} has several columns like {name!r}. Name the right one with --columns {role}=NAME; "
+                "or, for several stocks, head each column with its symbol alone."
+            )
     values = numbers({role: names.index(name) for role, name in found.items()})
     parsed = DatedTable(symbols.categories.to_numpy(object), symbols.codes.astype(np.int32), dates, values, dropped)
     if (parsed.stock < 0).any():
@@ -128,13 +138,26 @@ def parse_dated(
 
 
 def _is_wide(table: pa.Table, found: dict[str, str], role: str, width: int) -> bool:
-    """Whether the `width` columns beside the date are symbols."""
-    if "symbol" in found and (width < WIDE_COLUMNS or not _holds_numbers(table[found["symbol"]])):
-        return False
+    """Whether the `width` columns beside the date are symbols, some of which may read like LOW or SYM."""
+    if "symbol" in found:
+        cells = table[found["symbol"]][:HEAD_ROWS].to_pylist()
+        if not any(re.fullmatch(r"\d+\.\d+", str(cell)) for cell in cells):
+            return False
     bar_fields = len(set(found) & {"open", "high", "low", "volume"})
     if width >= WIDE_COLUMNS:
         return role not in found or bar_fields < 3
-    return role not in found and "adj_close" not in found and bar_fields < 2 and width > len(found)
+    return role not in found and "adj_close" not in found and bar_fields < 3 and width > len(found)
+
+
+def _looks_like_a_bar(columns: list[np.ndarray]) -> bool:
+    """Four columns that stay close, with one always on top and one below while the other two change places."""
+    for first in range(len(columns) - 3 if len(columns) < 15 else 0):
+        four = np.array(columns[first : first + 4])
+        low, one, other, high = four[np.argsort(four.mean(1))]
+        ordered = (high >= four).all() and (low <= four).all() and (one > other).any() and (one < other).any()
+        if ordered and np.median(high - low) < 0.1 * np.median(low):
+            return True
+    return False
 
 
 def _holds_numbers(column: pa.ChunkedArray) -> bool:

@@ -1,7 +1,8 @@
 """Which market a set of symbols belongs to, and when two spellings are one symbol."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from functools import lru_cache
 
 import numpy as np
 
@@ -13,6 +14,7 @@ _CN_STOCK_CODE = re.compile(r"(00[0-3]|30[0-2]|60[0135]|68[89]|43|8[37]|92)\d+")
 _EXCHANGES = {"SS": "SH", "XSHG": "SH", "XSHE": "SZ"}
 
 
+@lru_cache(maxsize=1 << 16)
 def symbol_key(symbol: str) -> str:
     """One spelling for `sh.600519`, `600519.SS` and `600519`, and for `brk-b.us` and `BRK.B`."""
     text = symbol.strip().upper()
@@ -20,6 +22,13 @@ def symbol_key(symbol: str) -> str:
         exchange = match[1] or match[3] or {"6": "SH", "0": "SZ", "3": "SZ"}.get(match[2][0], "BJ")
         return _EXCHANGES.get(exchange, exchange) + match[2]
     return re.sub("[./]", "-", text.removesuffix(".US"))
+
+
+def one_spelling(symbols: Collection[str]) -> dict[str, str]:
+    """Map the spellings of one stock, such as `aapl` and `AAPL.US`, or `1` and `000001`, to the longest of them."""
+    keys = {symbol: symbol_key(symbol.zfill(6) if symbol.isdigit() else symbol) for symbol in symbols}
+    longest = {keys[symbol]: symbol for symbol in sorted(sorted(symbols, reverse=True), key=len)}
+    return {symbol: longest[key] for symbol, key in keys.items()}
 
 
 def match_symbols(wanted: Sequence[str] | np.ndarray, known: Sequence[str] | np.ndarray) -> np.ndarray:

@@ -17,7 +17,7 @@ from stockloom.progress import log
 
 PRICES = ("open", "high", "low", "close", "vwap")
 FIELDS = ("open", "high", "low", "close", "volume", "vwap", "factor")
-ROLES = (*FIELDS, "amount", "adj_close", "adj_open", "adj_high", "adj_low", "adj_factor")
+ROLES = (*FIELDS, "amount", "adj_close", "adj_open", "adj_high", "adj_low", "adj_factor", "adj_divisor")
 
 
 def _vwap_from_amount(values: dict[str, np.ndarray]) -> np.ndarray:
@@ -36,6 +36,8 @@ def _adjusted_bars(raw: RawTable, options: ReadOptions, positive: bool) -> Dated
     with np.errstate(all="ignore"):
         if "vwap" not in values and {"amount", "volume", "high", "low"} <= set(values):
             values["vwap"] = _vwap_from_amount(values)
+        if "adj_divisor" in values:
+            values["adj_factor"] = 1 / values["adj_divisor"]
         if "adj_close" in values or "adj_factor" in values:
             by_close = "adj_close" in values
             factor = values["adj_close"] / values["close"] if by_close else values["adj_factor"]
@@ -46,6 +48,8 @@ def _adjusted_bars(raw: RawTable, options: ReadOptions, positive: bool) -> Dated
             bars.notes.append(f"whole bars scaled by the adjusted {'close' if by_close else 'factor'}")
         else:
             bars.notes.append("already adjusted, with a factor" if "factor" in values else "none in the file")
+    if {"high", "low"} <= set(values) and np.mean(values["high"] < values["low"]) > 0.2:
+        raise InputError(f"{raw.origin}: the high is often below the low, so its columns are not what they seem.")
     bars.values = {name: values[name] for name in FIELDS if name in values}
     bars = bars.drop(~np.isfinite(bars["close"]), "no close")
     if positive and "volume" in values:
@@ -68,7 +72,7 @@ def read_bars(source: Source, options: ReadOptions = INFER, positive: bool = Tru
     for raw in open_tables(source, options):
         if (rows := rows + len(raw.table)) > MAX_ROWS:
             raise InputError(f"The prices have more than {MAX_ROWS:,} rows, which is the limit.")
-        if len(raw.table) or len(raw.parts) > 1 or not parts:
+        if len(raw.table):
             parts.append(_adjusted_bars(raw, options, positive))
         del raw
     if not sum(map(len, parts)):

@@ -5,21 +5,22 @@ from dataclasses import replace
 import numpy as np
 
 from stockloom.prices.dated import DatedTable
-from stockloom.prices.markets import infer_market
+from stockloom.prices.markets import infer_market, symbol_key
 
 SPLITS = np.array([1.5, 2, 2.5, 3, 4, 5, 6, 7, 8, 10, 12, 15, 20, 25, 30, 40, 50, 100, 1000])
 SPLIT_RATIOS = np.concatenate([SPLITS, 1 / SPLITS])
 JUMP = 1.8
-SURGE = 3.0
 LONG_PAUSE = np.timedelta64(14, "D")
 
 
 def _trading_surged(bars: DatedTable, row: int, ratio: float) -> bool:
-    """News multiplies both the shares and the money traded. A split or a typo leaves one of them as it was."""
+    """News multiplies both the shares and the money traded, and a great rise needs a great surge. A split or a typo
+    leaves one of them as it was. Prices that a vendor has adjusted get more benefit of the doubt."""
     if "volume" not in bars.values:
         return False
     usual = np.median(bars["volume"][max(row - 20, bars.bounds[bars.stock[row]]) : row])
-    return bool(bars["volume"][row] * min(ratio, 1) > SURGE * usual)
+    surge = (2 if "factor" in bars.values else 3) * max(1 / ratio, 1, ratio / 2)
+    return bool(bars["volume"][row] > surge * usual and ratio < 30)
 
 
 def _traded_through(bars: DatedTable, row: int, ratio: float) -> bool:
@@ -40,15 +41,20 @@ def _artificial_part(bars: DatedTable, row: int, limited: bool) -> float:
     split = float(SPLIT_RATIOS[np.abs(np.log(SPLIT_RATIOS / gap)).argmin()])
     like_split = abs(np.log(split / gap)) < 0.04 and abs(np.log(ratio / gap)) < 0.2
     resumed = bars.date[row] - bars.date[row - 1] > LONG_PAUSE
-    if limited and not resumed and max(ratio, gap) < 0.785 and row - bars.bounds[bars.stock[row]] > 5:
-        return split if like_split else gap  # a fall beyond any price limit is a bonus issue
     if _trading_surged(bars, row, ratio) or (resumed and "factor" in bars.values and 0.1 < ratio < 10):
         return 1.0
+    limited = limited and not symbol_key(bars.symbols[bars.stock[row]]).startswith("BJ")
+    if limited and not resumed and max(ratio, gap) < 0.785 and row - bars.bounds[bars.stock[row]] > 5:
+        return split if like_split else gap  # a fall beyond a 20% price limit is a bonus issue
     if _traded_through(bars, row, ratio):
         return 1.0
     if not 1 / JUMP < ratio < JUMP:
         return split if like_split else ratio
-    return split if like_split and (split < 1 / 1.9 or split > 1.9 or "volume" in bars.values) else 1.0
+    return (
+        split
+        if like_split and (split < 1 / 1.9 or split > 1.9 or ("volume" in bars.values and "factor" not in bars.values))
+        else 1.0
+    )
 
 
 def find_breaks(bars: DatedTable) -> tuple[np.ndarray, np.ndarray]:
@@ -60,9 +66,11 @@ def find_breaks(bars: DatedTable) -> tuple[np.ndarray, np.ndarray]:
     large = large[(bars.stock[large] == bars.stock[large - 1]) & (close[large] > 0) & (close[large - 1] > 0)]
     limited = infer_market(bars.symbols) == "cn" and "factor" not in bars.values
     breaks: dict[int, float] = {}
-    for row in large.tolist():
-        if row - 1 in breaks and abs(np.log(ratio[row - 1] * breaks[row - 1])) < 0.2:
-            breaks[row] = 1 / breaks[row - 1]  # the way back from a spike
+    jumps = set(large.tolist())
+    for row in sorted(jumps):
+        if row - 1 in jumps and abs(np.log(ratio[row - 1] * ratio[row - 2])) < 0.2:
+            if row - 1 in breaks:  # the way back is as real as the way there was
+                breaks[row] = 1 / breaks[row - 1]
         elif (part := _artificial_part(bars, row, limited)) != 1:
             breaks[row] = part
     return np.array(list(breaks), int), np.array(list(breaks.values()))

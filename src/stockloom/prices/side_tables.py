@@ -10,13 +10,16 @@ import pandas as pd
 from stockloom.errors import InputError, listing
 from stockloom.prices.columns import find_roles, plain_name, require_roles
 from stockloom.prices.dated import DatedTable, merge
+from stockloom.prices.delimited import DATE_LIKE
 from stockloom.prices.layouts import parse_dated
 from stockloom.prices.markets import match_symbols
 from stockloom.prices.options import INFER, ReadOptions
 from stockloom.prices.qlib_folder import is_qlib_folder, read_qlib_members
-from stockloom.prices.sources import Source, open_tables
+from stockloom.prices.read import read_repaired
+from stockloom.prices.sources import RawTable, Source, open_tables
 from stockloom.prices.values import MISSING, parse_dates, parse_numbers, parse_text
 
+NOT_A_MEMBER = {"0", "false", "no", "n", "out", "remove", "removed", "delete", "deleted", "drop", "剔除", "调出"}
 INDEX_OF_UNIVERSE = {
     "csi300": ["SH000300", "SZ399300"],
     "csi500": ["SH000905", "SZ399905"],
@@ -24,6 +27,21 @@ INDEX_OF_UNIVERSE = {
     "csi1000": ["SH000852"],
     "sp500": ["^GSPC", "^SPX", "SPX", "SPY"],
 }
+
+
+def _require_plain_spells(raw: RawTable, found: dict[str, str]) -> None:
+    """A column that says when or whether a stock is a member must not be passed over: that would pick survivors."""
+    for name, column in zip(raw.table.column_names, raw.table.columns, strict=True):
+        cells = {str(cell).strip().lower() for cell in column[:200].to_pylist()}
+        if name == found.get("universe") and {"0", "1"} <= cells:
+            del found["universe"]  # row numbers, as `reset_index` writes them
+        elif name not in found.values() and not {"start", "end"} <= set(found):
+            is_flag = len(cells) < 5 and cells & NOT_A_MEMBER and plain_name(name) not in ("", "index", "unnamed0")
+            if is_flag or any(map(DATE_LIKE.match, cells)):
+                raise InputError(
+                    f"{raw.origin}: the column {name!r} may say when a stock is a member. Name it with --columns "
+                    "start=NAME or end=NAME, or give one row of symbol, start and end for each spell."
+                )
 
 
 def _read_by_symbol(
@@ -34,6 +52,8 @@ def _read_by_symbol(
         names = raw.table.column_names
         found = find_roles(names, ["symbol", *needed, *optional], options.columns)
         require_roles(found, ["symbol", *needed], names, raw.origin)
+        if "universe" in optional:
+            _require_plain_spells(raw, found)
         symbols = parse_text(raw.table.column(names.index(found["symbol"])))
         footer = np.asarray(symbols.isna() | symbols.isin([found["symbol"], "Total", "TOTAL", "合计"]))
         table, columns = raw.table.filter(~footer), {}
@@ -64,10 +84,12 @@ def read_members(source: Source, options: ReadOptions = INFER) -> pd.DataFrame:
     if path and (is_qlib_folder(path) or path.parent.name == "instruments"):
         source = read_qlib_members(path)
     spells = _read_by_symbol(source, [], ["universe", "start", "end", "date"], options)
-    if "date" in spells and "start" not in spells:
+    if "end" in spells and "start" not in spells:
+        spells = spells.rename(columns={"date": "start"})
+    elif "date" in spells and "start" not in spells:
         days = spells[["universe", "date"]].drop_duplicates().sort_values("date")
         days["end"] = days.groupby("universe")["date"].shift(-1) - pd.Timedelta(days=1)
-        spells = spells.drop(columns="end", errors="ignore").merge(days).rename(columns={"date": "start"})
+        spells = spells.merge(days).rename(columns={"date": "start"})
     for name, open_end in (("start", "1700-01-01"), ("end", "2200-01-01")):
         spells[name] = spells[name].fillna(pd.Timestamp(open_end)) if name in spells else pd.Timestamp(open_end)
     if (backwards := spells["start"] > spells["end"]).any():
@@ -112,7 +134,10 @@ def read_sectors(source: Source, symbols: np.ndarray, options: ReadOptions = INF
 
 def read_holdings(source: Source, options: ReadOptions = INFER) -> pd.Series:
     """Shares held by symbol; NaN where the file lists symbols alone."""
-    table = _read_by_symbol(source, [], ["shares"], options).reindex(columns=["symbol", "shares"])
+    table = _read_by_symbol(source, [], ["shares", "date"], options)
+    if "date" in table and table["symbol"].duplicated().any():  # a history of positions
+        table = table[table["date"] == table["date"].max()]
+    table = table.reindex(columns=["symbol", "shares"])
     shares = table.groupby("symbol")["shares"].sum(min_count=1)
     if (shares < 0).any():
         raise InputError(f"{shares.idxmin()} is held short, but the strategy is long only.")
@@ -154,5 +179,6 @@ def pick_index(closes: pd.DataFrame, index: str | None, universe: str | None = N
     return closes.iloc[:, 0].dropna() if closes.shape[1] == 1 else None
 
 
-def index_closes(bars: DatedTable) -> pd.DataFrame:
+def index_closes(source: Source, options: ReadOptions = INFER) -> pd.DataFrame:
+    bars = read_repaired(source, options)
     return pd.DataFrame(bars.matrix("close"), bars.calendar.astype("M8[ns]"), bars.symbols)

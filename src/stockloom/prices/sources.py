@@ -15,12 +15,13 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from stockloom.errors import InputError
+from stockloom.errors import InputError, listing
 from stockloom.hub import looks_like_repo_id
 from stockloom.prices.columns import KNOWN_NAMES, plain_name
 from stockloom.prices.delimited import HEAD_LINES, find_header, headerless_names, read_delimited
 from stockloom.prices.options import ReadOptions
 from stockloom.prices.qlib_folder import is_qlib_folder, read_qlib_folder
+from stockloom.progress import log
 from stockloom.threads import thread_map
 
 Source: TypeAlias = Any  # a path, a list of paths, a DataFrame, a `datasets` object or a Hub id
@@ -48,6 +49,8 @@ def _single(table: pa.Table, origin: str, name: str, separator: str = ",") -> Ra
 
 def _frame_table(frame: pd.DataFrame | pd.Series) -> pa.Table:
     frame = frame.to_frame(frame.name or "close") if isinstance(frame, pd.Series) else frame
+    if isinstance(frame.index, pd.PeriodIndex):
+        frame = frame.to_timestamp()
     if frame.columns.nlevels == 2:  # yfinance: a level of fields and a level of tickers, in either order
         known = [np.mean([plain_name(str(name)) in KNOWN_NAMES for name in level]) for level in frame.columns.levels]
         frame = frame.stack(int(np.argmin(known))).rename_axis(["date", "symbol"])
@@ -74,10 +77,22 @@ def _read_excel(path: Path, own_names: frozenset[str]) -> Iterator[RawTable]:
         yield _single(table, f"{path} (sheet {name})", name if len(sheets) > 1 else path.stem)
 
 
-def _read_file(path: Path, own_names: frozenset[str]) -> list[RawTable]:
+def _symbol_names(paths: list[Path]) -> dict[Path, str]:
+    """A file names its stock, unless its folder does: `symbol=A/part-0.csv`, or `A/2024.csv` beside `B/2024.csv`."""
+    names = {path: Path(path.name.removesuffix(".gz")).stem for path in paths}
+    generic = [path for path, name in names.items() if re.fullmatch(r"(19|20)\d\d|part.*|data|daily|prices", name)]
+    if len({names[path] for path in generic}) < len(generic):
+        names |= {path: path.parent.name for path in generic}
+    for path in paths:
+        if found := re.search(r"(?i)[\\/](?:symbol|ticker|code|instrument)=([^\\/]+)[\\/]", f"/{path}"):
+            names[path] = found[1]
+    return names
+
+
+def _read_file(path: Path, name: str, own_names: frozenset[str]) -> list[RawTable]:
     from python_calamine import CalamineError
 
-    suffix, name = path.suffix.lower(), Path(path.name.removesuffix(".gz")).stem
+    suffix = path.suffix.lower()
     if (size := path.stat().st_size) > MAX_FILE_BYTES:
         raise InputError(f"{path} is {size >> 30} GB, above the limit of {MAX_FILE_BYTES >> 30} GB a file. Split it.")
     try:
@@ -99,10 +114,13 @@ def _read_file(path: Path, own_names: frozenset[str]) -> list[RawTable]:
 
 def _read_files(paths: list[Path], own_names: frozenset[str]) -> Iterator[RawTable]:
     """Files of one folder and layout are joined, so that their cells are parsed in a few large calls."""
+    names = _symbol_names(paths)
     for start in range(0, len(paths), FILES_PER_BATCH):
         batch = paths[start : start + FILES_PER_BATCH]
         groups: dict[tuple[Any, ...], list[RawTable]] = {}
-        for path, tables in zip(batch, thread_map(lambda path: _read_file(path, own_names), batch), strict=True):
+        for path, tables in zip(
+            batch, thread_map(lambda path: _read_file(path, names[path], own_names), batch), strict=True
+        ):
             for raw in tables:
                 groups.setdefault((raw.table.schema.remove_metadata(), raw.separator, path.parent), []).append(raw)
         for first, *rest in groups.values():
@@ -135,7 +153,10 @@ def _folder_files(folder: Path) -> list[Path]:
     ]
     if not found:
         raise InputError(f"{folder} holds no CSV, text, Parquet or Excel file.")
-    return sorted(found)
+    empty = {path for path in found if path.stat().st_size == 0}
+    if empty and len(empty) < len(found):
+        log.warning("Empty files left out: %s.", listing(sorted(path.name for path in empty)))
+    return sorted(set(found) - empty or found)
 
 
 def open_tables(source: Source, options: ReadOptions) -> Iterator[RawTable]:

@@ -13,8 +13,11 @@ from stockloom.errors import InputError
 from stockloom.threads import thread_map
 
 NOT_A_DAY = np.datetime64("NaT", "D")
-MISSING = pa.array(["", "-", "--", "—", "–", ".", "?", "na", "n/a", "#n/a", "nan", "null", "none", "\\n", "nat"])
+MISSING = pa.array(
+    ["", "-", "--", "—", "–", ".", "?", "na", "n/a", "#n/a", "#n/an/a", "nan", "null", "none", "\\n", "nat"]
+)
 _CLOCK = re.compile(r"([T\s]+\d{1,2}:\d\d.*|(?<=\d{8})\s?\d{6})$")
+_UTC = re.compile(r"(\d{4}-\d\d-\d\d[T ]\d\d:\d\d)[:\d.]*(Z|\+00:?00)")
 _THREE_NUMBERS = re.compile(r"(\d{1,4})\s*[-/. 年]\s*(\d{1,2})\s*[-/. 月]\s*(\d{1,4})[日.]?")
 _DECORATION = r"(?i)[\s\x{a0}\x{202f}'’$€£¥￥₹元\x22=]|^(us|hk|r)\$|usd|eur|cny|rmb|gbp|inr"
 _MULTIPLIERS = {"k": 1e3, "m": 1e6, "b": 1e9, "万": 1e4, "亿": 1e8}
@@ -55,10 +58,14 @@ def _day_from_number(number: float) -> np.datetime64:
         return _day(int(number) // 10_000, int(number) // 100 % 100, int(number) % 100)
     if 10_000 < number < 80_000:  # a spreadsheet's serial day
         return np.datetime64("1899-12-30") + int(number)
-    for per_second in (1, 1e3, 1e6, 1e9):
-        if 1e8 < number / per_second < 5e9:
-            return np.datetime64(int(number / per_second // 86_400), "D")
     return NOT_A_DAY
+
+
+def _days_from_utc(seconds: np.ndarray) -> np.ndarray:
+    """Midnight in Asia is the afternoon before in UTC, which shows as Sundays and no Fridays."""
+    days = (seconds // 86_400).astype(np.int64)
+    weekdays, afternoon = set((days + 3) % 7), (seconds % 86_400 >= 11 * 3600).all()
+    return (days + (afternoon and 6 in weekdays and 4 not in weekdays)).astype("M8[D]")
 
 
 def _days_in_one_order(triples: list[tuple[str, ...]], order: str | None, origin: str) -> np.ndarray:
@@ -90,6 +97,8 @@ def _days_in_one_order(triples: list[tuple[str, ...]], order: str | None, origin
 def parse_dates(column: pa.ChunkedArray, order: str | None, origin: str) -> np.ndarray:
     """Days as `datetime64[D]`, in the file's own time zone. A cell that is no date becomes NaT."""
     if pa.types.is_timestamp(column.type) and column.type.tz:
+        if column.type.tz == "UTC" and not column.null_count:
+            return _days_from_utc(column.to_numpy().astype("M8[s]").view(np.int64))
         column = pc.local_timestamp(column)
     if pa.types.is_timestamp(column.type) or pa.types.is_date(column.type):
         return column.to_numpy().astype("datetime64[D]")
@@ -99,18 +108,24 @@ def parse_dates(column: pa.ChunkedArray, order: str | None, origin: str) -> np.n
     except pa.ArrowInvalid:
         pass
     days = np.full(len(values) + 1, NOT_A_DAY)
-    unordered, spelled = {}, {}
+    unordered, spelled, utc = {}, {}, {}
     for index, value in enumerate(values.to_pylist()):
         text = _CLOCK.sub("", str(value).strip(" '\"=\xa0"))
-        if match := _THREE_NUMBERS.fullmatch(text):
+        if match := _UTC.fullmatch(str(value)):
+            utc[index] = np.datetime64(match[1], "s").astype(float)
+        elif match := _THREE_NUMBERS.fullmatch(text) or re.fullmatch(r"(\d\d)(\d\d)(\d\d)", text):
             if len(match[1]) == 4:
                 days[index] = _day(*map(int, match.groups()))
             else:
                 unordered[index] = match.groups()
+        elif re.fullmatch(r"\d{9,19}(\.0)?", text):  # seconds since 1970, or thousandths of them and so on
+            utc[index] = float(text) / 1000 ** ((len(text.removesuffix(".0")) - 8) // 3)
         elif re.fullmatch(r"\d+(\.\d+)?", text):
             days[index] = _day_from_number(float(text))
         elif len(text) < 40 and len(re.findall(r"\d+", text)) == 2 and re.search("[A-Za-z]{3}", text):
             spelled[index] = text
+    if utc:
+        days[list(utc)] = _days_from_utc(np.array(list(utc.values())))
     if unordered:
         days[list(unordered)] = _days_in_one_order(list(unordered.values()), order, origin)
     if spelled:

@@ -3,6 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from stockloom.augmenters.edits import check_edit
+from stockloom.errors import InputError, require_choice
+
 TARGET = "target"
 
 
@@ -24,6 +27,13 @@ class Arm:
     edit: dict[str, Any] = field(default_factory=dict)
     edit_once: int = 0
     settings: dict[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        require_choice("method", self.method, _TITLES)
+        if shared := {"window", "drop_threshold", "drop_percentile"} & {*self.settings, *self.editor_settings}:
+            raise InputError(f"All arms share their samples, so give {min(shared)} to compare's own settings.")
+        if self.method in ("editor", "placebo"):
+            check_edit(self.edit)
 
     @property
     def own_editor(self) -> bool:

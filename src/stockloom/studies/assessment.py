@@ -141,6 +141,13 @@ def coverage_sentence(coverage: dict[str, Estimate], when: str) -> str:
     return f"{when}, its 50%, 80% and 95% intervals held {shares} of outcomes, {judged}."
 
 
+def _gain_sentence(row: dict[str, Any], other: str) -> str:
+    sentence = f"In likelihood the generator {versus(row['gain'])} {other}: {spell(row['gain'])} nats a day."
+    if versus(ordinary := row["gain_on_ordinary_days"]) == versus(row["gain"]):
+        return sentence
+    return f"{sentence} Without unchanged and price-limit days it {versus(ordinary)} it: {spell(ordinary)}."
+
+
 def _verdict(
     likelihood: list[dict[str, Any]], paths: list[dict[str, Any]], copies: dict[str, float] | None
 ) -> list[str]:
@@ -149,9 +156,8 @@ def _verdict(
         rows = {row["model"]: row for row in likelihood}
         best = max(BASELINES, key=lambda name: rows[name]["log_density"])
         sentences += [
-            f"In likelihood the generator {versus(rows[best]['gain'])} the best classical model, {best}: "
-            f"{spell(rows[best]['gain'])} nats a day.",
-            f"It {versus(rows[BASE]['gain'])} its own untrained base: {spell(rows[BASE]['gain'])}.",
+            _gain_sentence(rows[best], f"the best classical model, {best}"),
+            _gain_sentence(rows[BASE], "its own untrained base"),
             coverage_sentence(rows[MODEL]["coverage"], "At 1 day"),
         ]
     cells = {(row["horizon"], row["model"]): row for row in paths}
@@ -188,6 +194,7 @@ def assess_histories(
     """The results of `stockloom assess`, and its tables."""
     for name, value, least in (("max_stocks", max_stocks, 1), ("forecasts", forecasts, 10), ("paths", paths, 40)):
         require_range(name, value, least, 1_000_000)
+    require_range("The seed", seed, 0)
     first, encoding = pipeline.first_unseen(since), pipeline.model.encoding
 
     def why_not(history: History) -> str | None:
@@ -246,10 +253,11 @@ def recent_verdict(pipeline: PriceGenerationPipeline, stocks: list[History]) -> 
             advice,
         ]
     days = paired_densities(pipeline.score(chosen, first), fitted)
-    own, ewma = likelihood_rows(days, [MODEL, "EWMA"])
+    own, ewma, base = likelihood_rows(days, [MODEL, "EWMA", BASE])
     when = f"One day ahead, on {days['date'].nunique()} recent days that it never saw"
     return [
         coverage_sentence(own["coverage"], when),
-        f"In likelihood it {versus(ewma['gain'])} an EWMA forecast: {spell(ewma['gain'], '+.3f')} nats a day.",
+        _gain_sentence(ewma, "a Gaussian EWMA forecast"),
+        _gain_sentence(base, "its own untrained base, a classical model with fat tails"),
         advice,
     ]

@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from torch import nn
 
 from stockloom.augmenters.edits import require_fit
 from stockloom.dates import Day, as_day, require_unseen
@@ -21,7 +20,7 @@ from stockloom.forecasters.fit import score_samples, window_budget
 from stockloom.forecasters.forecaster import score_table
 from stockloom.forecasters.networks import BACKBONES
 from stockloom.forecasters.train import editor_digest
-from stockloom.outputs import fingerprint, process_rank, wait_for_everyone, write_json, write_table
+from stockloom.outputs import SCRATCH, fingerprint, process_rank, wait_for_everyone, write_json, write_table
 from stockloom.progress import log, progress
 from stockloom.studies.arms import ARMS, NEEDS_GRADIENTS, NEEDS_OTHER_STOCKS, TARGET, Arm
 from stockloom.studies.diagnostics import diagnose, loss_by_date
@@ -125,12 +124,9 @@ class Comparison:
 
     def identity(self) -> str:
         design = self.design
-        own = [
-            repr(module) if isinstance(module, nn.Module) else getattr(module, "__qualname__", None)
-            for module in design.backbones.values()
-        ]
+        own = [design.describe_own(name) for name, module in design.backbones.items() if module is not None]
         recipes = [(design.recipe(backbone, arm), arm) for backbone, arm in self.cells]
-        editor = editor_digest(design.editor) or editor_settings(design.editor_preset, None, 1)
+        editor = editor_digest(design.editor), editor_settings(design.editor_preset, None, 1)
         request = (self.days[0], self.days[-1], self.seeds, self.refit_every, self.strategy, self.index)
         return fingerprint(design.panel.identity(), design.universe, design.since, own, recipes, editor, request)
 
@@ -139,21 +135,21 @@ class Comparison:
         last = number == len(self.fold_starts) - 1
         for (backbone, arm), seed in list(product(self.cells, range(self.seeds)))[rank::processes]:
             name = f"{fold.until}-{backbone}-{arm.name}-{seed}"
-            done = folder / "scratch" / f"{name}.parquet"
+            done = folder / SCRATCH / f"{name}.parquet"
             if not done.is_file():
-                forecaster = fold.train(backbone, arm, seed, folder / "scratch" / name)
+                forecaster = fold.train(backbone, arm, seed, folder / SCRATCH / name)
                 if last and self.design.backbones[backbone] is None:
                     forecaster.save_pretrained(folder / "models" / name)
                 if last and seed == 0 and backbone == self.cells[0][0]:
                     losses = loss_by_date(forecaster.network, fold.target, self.design.panel.bars.calendar)
-                    write_json(folder / "scratch" / f"loss-{arm.name}.json", losses)
+                    write_json(folder / SCRATCH / f"loss-{arm.name}.json", losses)
                 write_table(
                     pd.DataFrame({"row": fold.test_rows, "score": score_samples(forecaster.network, fold.test)}), done
                 )
                 log.info("Trained %s, %s, seed %d, until %s.", backbone, arm.title, seed, fold.until)
             advance(processes)
-        if last and rank == 0 and not (folder / "scratch" / "diagnostics.json").is_file():
-            write_json(folder / "scratch" / "diagnostics.json", diagnose(fold))
+        if last and rank == 0 and not (folder / SCRATCH / "diagnostics.json").is_file():
+            write_json(folder / SCRATCH / "diagnostics.json", diagnose(fold))
 
     def run(self, folder: Path) -> tuple[dict[str, Any], pd.DataFrame] | None:
         """Train what `folder` does not yet hold. The first process returns the results and the daily figures."""
@@ -167,14 +163,14 @@ class Comparison:
         cutoffs = [panel.last_day(start - 1) for start in self.fold_starts]
         for (backbone, arm), seed in product(self.cells, range(self.seeds)):
             name = f"{backbone}-{arm.name}-{seed}"
-            pieces = pd.concat(pd.read_parquet(folder / "scratch" / f"{until}-{name}.parquet") for until in cutoffs)
+            pieces = pd.concat(pd.read_parquet(folder / SCRATCH / f"{until}-{name}.parquet") for until in cutoffs)
             scores = pieces.sort_values("row")["score"].to_numpy()
             write_table(
                 score_table(panel.bars, self.rows, scores), folder / "scores" / f"{name}.parquet", overwrite=True
             )
             tables.append(self.judge.daily(scores).assign(backbone=backbone, arm=arm.name, seed=seed))
         daily = pd.concat(tables, ignore_index=True)
-        return self._results(daily, folder / "scratch", cutoffs), daily
+        return self._results(daily, folder / SCRATCH, cutoffs), daily
 
     def _results(self, daily: pd.DataFrame, scratch: Path, cutoffs: list[np.datetime64]) -> dict[str, Any]:
         design, market = self.design, self.judge.market

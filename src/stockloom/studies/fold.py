@@ -25,10 +25,10 @@ from stockloom.forecasters.fit import fit_network, score_samples
 from stockloom.forecasters.forecaster import Forecaster, sizes_of
 from stockloom.forecasters.networks import build_network, recipe
 from stockloom.forecasters.train import describe_training
-from stockloom.outputs import MANIFEST, fingerprint, process_rank
+from stockloom.outputs import MANIFEST, SCRATCH, fingerprint, process_rank
 from stockloom.resources import load_preset
 from stockloom.studies.arms import ARMS, Arm
-from stockloom.training import get_accelerator, seeded
+from stockloom.training import get_accelerator, seeded, weights_digest
 
 OwnBackbone = nn.Module | Callable[[int, int], nn.Module]
 
@@ -53,6 +53,22 @@ class Design:
     @cached_property
     def data_settings(self) -> dict[str, Any]:
         return load_preset("forecaster", "default", self.settings)
+
+    def build_own(self, name: str) -> OwnModule:
+        own: Any = self.backbones[name]
+        if not isinstance(own, nn.Module):
+            return OwnModule(own(len(self.panel.factor_names), self.data_settings["window"]))
+        module = copy.deepcopy(own)
+        for part in module.modules():  # each seed starts from weights of its own
+            getattr(part, "reset_parameters", lambda: None)()
+        return OwnModule(module)
+
+    def describe_own(self, name: str) -> list[str]:
+        """Changes when a user's module does: its layers, its first weights, and what it computes from them."""
+        with seeded(0), torch.no_grad():
+            module = self.build_own(name).cpu().eval()
+            windows = torch.randn(4, self.data_settings["window"], len(self.panel.factor_names))
+            return [repr(module), weights_digest(module), str(module(windows, windows))]
 
 
 @dataclass
@@ -113,11 +129,11 @@ class Fold:
     def editor(self, arm: Arm) -> FactorEditPipeline:
         if self.design.editor is not None and not arm.own_editor:
             return self.design.editor.to(get_accelerator().device)
-        overrides = {"window": self.store.window} | arm.editor_settings
-        settings = editor_settings(
-            arm.preset or self.design.editor_preset, overrides, len(self.design.panel.factor_names)
-        )
-        placebo = arm.method == "placebo"
+        preset, overrides = arm.preset or self.design.editor_preset, {"window": self.store.window}
+        placebo, given = arm.method == "placebo", self.design.editor
+        if placebo and given is not None and arm.preset is None:  # the placebo is the given editor's twin
+            overrides = {name: value for name, value in given.config.facts["settings"].items() if name != "seed"}
+        settings = editor_settings(preset, overrides | arm.editor_settings, len(self.design.panel.factor_names))
         name = f"editor-{fingerprint(settings, arm.editor_universe, placebo)[:8]}" if arm.own_editor else "editor"
         return self._once(name, lambda: self._trained_editor(name, settings, arm.editor_universe, placebo))
 
@@ -125,7 +141,7 @@ class Fold:
         self, name: str, settings: dict[str, Any], universe: str | None, placebo: bool
     ) -> FactorEditPipeline:
         panel, (rank, _) = self.design.panel, process_rank()
-        scratch = self.folder / "scratch" / f"{self.until}-{name}-{rank}"
+        scratch = self.folder / SCRATCH / f"{self.until}-{name}-{rank}"
         saved = self.folder / "models" / f"{self.until}-{name}" if rank == 0 else scratch / "saved"
         if not (saved / MANIFEST).is_file():
             samples = (
@@ -169,29 +185,22 @@ class Fold:
         )
 
     def _new_network(self, backbone: str, settings: dict[str, Any], seed: int) -> Backbone:
-        def own_module() -> Backbone:
-            if not isinstance(own, nn.Module):
-                return OwnModule(own(len(self.design.panel.factor_names), self.store.window))  # type: ignore[misc]
-            module = copy.deepcopy(own)
-            for part in module.modules():  # each seed starts from weights of its own
-                getattr(part, "reset_parameters", lambda: None)()
-            return OwnModule(module)
-
         with seeded(seed):
-            if (own := self.design.backbones[backbone]) is None:
+            if self.design.backbones[backbone] is None:
                 return build_network(settings, sizes_of(self.store.normalizer, self.store.window, self.known))
-            return ShakeShake(own_module(), own_module()) if settings["shake_shake"] else own_module()
+            own = self.design.build_own(backbone)
+            return ShakeShake(own, self.design.build_own(backbone)) if settings["shake_shake"] else own
 
     def _on_source(self, backbone: str, settings: dict[str, Any], seed: int) -> Backbone:
         def fit() -> Backbone:
             network = self._new_network(backbone, settings, seed)
-            fit_network(network, settings, self.source, seed, budget_samples=len(self.target), shared=False)
+            fit_network(network, settings, self.source, seed, shared=False)
             return network
 
         return copy.deepcopy(self._once(fingerprint(settings, seed), fit))
 
     def train(self, backbone: str, arm: Arm, seed: int, scratch: Path) -> Forecaster:
-        """Every arm sees the number of windows that the target's size allows; two-stage arms see it in each stage."""
+        """One rule sets every budget. Training on all stocks counts their samples, so it never gets the smaller one."""
         settings, samples, augmenter = self.design.recipe(backbone, arm), self.target, None
         if arm.method in ("source", "finetune"):
             network = self._on_source(backbone, settings, seed)
@@ -201,7 +210,7 @@ class Fold:
             samples = self._once((arm.name, "once"), lambda: self.subsample(arm))
         else:
             augmenter = self.augmenter(arm)
-        stage = settings
+        stage, behind = settings, 0
         if arm.method == "finetune":
             stage = (
                 settings
@@ -213,9 +222,9 @@ class Fold:
                 self._on_source(backbone, self.design.recipe(backbone, ARMS["source"]), seed), samples
             )
             samples = samples.with_labels((guesses - guesses.mean()) / (4 * guesses.std() + 1e-9))
-            stage = settings | {"weight_decay": settings["weight_decay"] * len(samples) / len(self.source)}
+            behind = len(self.source)
         if arm.method != "source":
-            fit_network(network, stage, samples, seed, augmenter, len(self.target), scratch, shared=False)
+            fit_network(network, stage, samples, seed, augmenter, len(self.target), scratch, False, behind)
         seen = self.source if arm.method == "source" else samples
         last_day = max(self.until, np.datetime64(self.design.editor.last_day)) if self.design.editor else self.until
         facts = describe_training(

@@ -118,6 +118,10 @@ class Market:
         self.blocked[: 1 + both, up] = exchange.LIMIT_UP
         self.blocked[1 - both :, down] = exchange.LIMIT_DOWN
         self.blocked[:, np.isnan(self.close)] = exchange.SUSPENDED
+        if "volume" in bars.values and not strategy.qlib:  # some series never have a volume
+            volume = matrix(bars["volume"][rows])
+            idle = (volume == 0) & np.logical_or.accumulate(volume > 0)
+            self.blocked[:, idle[self.lead :]] = exchange.SUSPENDED
 
         costs = QLIB_COSTS if strategy.qlib else COSTS[self.name]
         # Lots are counted in quoted shares, which adjusted prices give only with a factor.
