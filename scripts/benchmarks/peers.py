@@ -136,10 +136,11 @@ def qlib_epoch(folder, name, count):
     loader = qlib_loader(folder, BATCH[name], count)
     model = GRU(d_feat=FACTORS, GPU=-1) if name == "gru" else TransformerModel(d_feat=FACTORS, GPU=-1)
     network = model.GRU_model if name == "gru" else model.model
-    (folder / f"qlib-{name}-parameters").write_text(str(sum(parameter.numel() for parameter in network.parameters())))
-    return best_of(
-        1, lambda: model.train_epoch((batch, torch.ones(len(batch))) if name == "gru" else batch for batch in loader)
-    )[0]
+    batches = ((batch, torch.ones(len(batch))) if name == "gru" else batch for batch in loader)
+    seconds, _ = best_of(1, lambda: model.train_epoch(batches))
+    used = sum(parameter.numel() for parameter in network.parameters() if parameter.grad is not None)
+    (folder / f"qlib-{name}-parameters").write_text(str(used))
+    return seconds
 
 
 def qlib_backtest(folder, top):

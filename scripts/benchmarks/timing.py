@@ -13,6 +13,7 @@ def best_of(repeats, function):
     """The shortest time of several calls, and the last result."""
     times = []
     for _ in range(repeats):
+        result = None  # or each call would have to find fresh memory
         start = time.perf_counter()
         result = function()
         times.append(time.perf_counter() - start)

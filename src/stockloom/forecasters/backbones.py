@@ -10,6 +10,8 @@ from torch.nn import functional as F
 
 from stockloom.layers import day_mlp, short_attention, sinusoids
 
+CACHED_VALUES = 1 << 21
+
 
 @dataclass(frozen=True)
 class Shape:
@@ -140,6 +142,7 @@ class EncoderLayer(nn.Module):
 
     def __init__(self, width: int, dropout: float, feed_forward_width: int) -> None:
         super().__init__()
+        self.feed_forward_width = feed_forward_width
         self.query, self.key_value, self.out = (
             nn.Linear(width, width),
             nn.Linear(width, 2 * width),
@@ -156,7 +159,10 @@ class EncoderLayer(nn.Module):
         wanted = self.first_norm(
             wanted + self.dropout(self.out(short_attention(self.query(wanted), key, value, self.heads)))
         )
-        return self.second_norm(wanted + self.dropout(self.feed_forward(wanted)))
+        # A CPU keeps a piece's wide activations in its cache.
+        rows = max(CACHED_VALUES // (wanted.shape[1] * self.feed_forward_width), 1)
+        pieces = [wanted] if wanted.is_cuda else wanted.split(rows)
+        return self.second_norm(wanted + self.dropout(torch.cat([self.feed_forward(piece) for piece in pieces])))
 
 
 class Transformer(Backbone):

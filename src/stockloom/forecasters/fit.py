@@ -91,11 +91,11 @@ def fit_network(
     """
     if isinstance(network, Ensemble):
         log = []
-        for index, (member, own) in enumerate(zip(network.members, settings["members"], strict=True)):
+        for index, (member, own) in enumerate(zip(network.parts(), settings["members"], strict=True)):
             folder, own_seed = scratch and scratch / str(index), (seed + 1_000_003 * index) % 2**32
             log += fit_network(
                 member, own, samples, own_seed, augmenter, budget_samples, folder, shared, samples_behind
-            )  # type: ignore[arg-type]
+            )
         return log
     windows = window_budget(settings, budget_samples or len(samples))
     require_range("batch_size", settings["batch_size"], 2)

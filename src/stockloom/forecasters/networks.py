@@ -37,6 +37,9 @@ class Ensemble(Backbone):
         self.members = nn.ModuleList(members)
         self.cross_sectional = any(member.cross_sectional for member in members)
 
+    def parts(self) -> list[Backbone]:
+        return [member for member in self.members if isinstance(member, Backbone)]
+
     def forward(self, windows: torch.Tensor, groups: torch.Tensor) -> torch.Tensor:
         return torch.stack([member(windows, groups) for member in self.members]).mean(0)
 
