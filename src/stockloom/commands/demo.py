@@ -3,6 +3,8 @@
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
+from arch.data import nasdaq, sp500
 
 from stockloom.commands.compare import compare
 from stockloom.commands.generate import generate
@@ -17,10 +19,12 @@ from stockloom.progress import log
 TEST = ("2018-01-01", "2019-07-31")
 
 
+def real_indices() -> list[pd.DataFrame]:
+    return [data.load().assign(symbol=name) for name, data in (("S&P 500", sp500), ("NASDAQ Composite", nasdaq))]
+
+
 def demo(out: PathLike = "demo", overwrite: bool = False, show: bool = False) -> Path:
     """Compare the arms on a simulated market, rank its last day, and draw paths of two real indices."""
-    from arch.data import nasdaq, sp500
-
     with OutputFolder(out, overwrite).writing() as folder:
         log.info("This market is simulated, with a planted signal. Its results say nothing about real stocks.")
         market = simulate_market(stocks=240, days=1200, signal=0.08)
@@ -50,8 +54,7 @@ def demo(out: PathLike = "demo", overwrite: bool = False, show: bool = False) ->
         if show:
             result.report.show()
         rank(next((folder / "compare" / "models").glob("*-gru-editor-0")), panel, folder / "scores.csv")
-        indices = [data.load().assign(symbol=name) for name, data in (("S&P 500", sp500), ("NASDAQ Composite", nasdaq))]
-        generate(indices, folder / "generate", seed=0, joint=True, show=show)
+        generate(real_indices(), folder / "generate", seed=0, joint=True, show=show)
         write_manifest(folder, "demo")
     log.info("\nOpen %s and %s.", *(Path(out, name, "report.html") for name in ("compare", "generate")))
     return Path(out, "compare", "report.html")

@@ -86,7 +86,8 @@ class FactorEditPipeline(Pushable, DiffusionPipeline):
 
     def save_pretrained(self, save_directory: PathLike, **options: Any) -> None:
         super().save_pretrained(save_directory, **options)
-        for path in Path(save_directory).glob("**/*.json"):  # diffusers notes where a model was loaded from
+        configs = [path for name in self.components for path in Path(save_directory, name).glob("*config.json")]
+        for path in (Path(save_directory, "model_index.json"), *configs):  # diffusers notes where they were loaded from
             if "_name_or_path" in (config := json.loads(path.read_text("utf-8"))):
                 del config["_name_or_path"]
                 path.write_text(json.dumps(config, indent=2) + "\n", "utf-8")

@@ -38,6 +38,7 @@ def _seed_plot(results: dict[str, Any]) -> Plot:
                 values = scale * np.array(row["seeds"][key], float)
                 axes.plot(values, np.full(len(values), place), "o", color=colours[row["arm"]], alpha=0.7)
             axes.set(title=title, ylim=(len(rows) - 0.5, -0.5), yticks=range(len(rows)), yticklabels=[])
+            axes.locator_params(axis="x", nbins=5)
             axes.grid(axis="y", alpha=0.25)
         panels[0].set_yticklabels([f"{row['backbone']}, {results['arms'][row['arm']]}" for row in rows])
 

@@ -15,7 +15,7 @@ CHARTS = 12
 BLUE = PALETTE[2]
 
 
-def _fan_chart(paths: PricePaths) -> Plot:
+def fan_chart(paths: PricePaths) -> Plot:
     def draw(*panels: Any) -> None:
         for axes, history, dates, closes in zip(
             panels, paths.histories, paths.dates, paths.values["close"], strict=False
@@ -56,7 +56,7 @@ def generation_report(paths: PricePaths, risk: pd.DataFrame, results: dict[str, 
     shown = f" The first {CHARTS} stocks are drawn." * (stocks > CHARTS)
     sections = [
         Section(
-            "Paths", "The median, the central 50%, 80% and 95%, and three single paths." + shown, plot=_fan_chart(paths)
+            "Paths", "The median, the central 50%, 80% and 95%, and three single paths." + shown, plot=fan_chart(paths)
         ),
         Section(
             "Return and risk",

@@ -50,17 +50,21 @@ class Plot:
     per_row: int = 3
     height: float = 3.2
 
-    def data_url(self) -> str:
+    def save(self, target: Path | io.BytesIO, **options: Any) -> None:
         import matplotlib
         from matplotlib.figure import Figure
 
         columns = min(self.panels, self.per_row)
-        rows, image = -(-self.panels // columns), io.BytesIO()
+        rows = -(-self.panels // columns)
         with matplotlib.rc_context(STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
             warnings.filterwarnings("ignore", "Glyph")
             canvas = Figure((10, self.height * rows), layout="constrained")
             self.draw(*(canvas.add_subplot(rows, columns, index + 1) for index in range(self.panels)))
-            canvas.savefig(image, format="svg", metadata=dict.fromkeys(["Date", "Creator", "Format", "Type"]))
+            canvas.savefig(target, **options)
+
+    def data_url(self) -> str:
+        image = io.BytesIO()
+        self.save(image, format="svg", metadata=dict.fromkeys(["Date", "Creator", "Format", "Type"]))
         return "data:image/svg+xml;base64," + base64.b64encode(image.getvalue()).decode()
 
 

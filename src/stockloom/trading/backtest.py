@@ -148,8 +148,9 @@ class Market:
         limits = (
             "Qlib's rules" if strategy.qlib else "price limits by board" if self.name == "cn" else "no price limits"
         )
+        often = f"every {strategy.rebalance} days" if strategy.rebalance > 1 else "daily"
         parts = [
-            f"Top {terms.top}, drop {terms.drop}, every {strategy.rebalance} day{'s' * (strategy.rebalance > 1)}",
+            f"Top {terms.top}, drop {terms.drop}, {often}",
             f"market {self.name}, {limits}",
             f"costs {terms.buy_cost:.2%} to buy and {terms.sell_cost:.2%} to sell",
         ]
