@@ -13,7 +13,7 @@ from stockloom.threads import thread_count
 
 
 class Classical(Backbone):
-    def fit(self, batches: Iterable[Batch], settings: dict[str, Any], seed: int) -> None:
+    def fit(self, batches: Iterable[Batch], count: int, settings: dict[str, Any], seed: int) -> None:
         raise NotImplementedError
 
 
@@ -28,7 +28,7 @@ class Ridge(Classical):
         return torch.cat([windows[:, -1].float(), windows.float().mean(1)], 1)
 
     @torch.no_grad()
-    def fit(self, batches: Iterable[Batch], settings: dict[str, Any], seed: int) -> None:
+    def fit(self, batches: Iterable[Batch], count: int, settings: dict[str, Any], seed: int) -> None:
         moments = torch.zeros((), dtype=torch.float64)
         for batch in batches:
             labels = batch.labels[:, None]
@@ -51,18 +51,20 @@ class BoostedTrees(Classical):
     def __init__(self, shape: Shape) -> None:
         super().__init__()
         self.register_buffer("text", torch.zeros(0, dtype=torch.uint8))
+        self.factors = shape.factors
         self._booster: Any = None
 
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *args: Any) -> None:
         self.text, self._booster = torch.empty_like(state[prefix + "text"]), None
         super()._load_from_state_dict(state, prefix, *args)
 
-    def fit(self, batches: Iterable[Batch], settings: dict[str, Any], seed: int) -> None:
+    def fit(self, batches: Iterable[Batch], count: int, settings: dict[str, Any], seed: int) -> None:
         import lightgbm
 
-        pieces = [(batch.windows[:, -1].float().cpu().clone(), batch.labels.cpu()) for batch in batches]
-        features, labels = (torch.cat(column).numpy() for column in zip(*pieces, strict=True))
-        del pieces
+        features, labels, filled = np.empty((count, self.factors), np.float32), np.empty(count, np.float32), 0
+        for batch in batches:
+            rows, filled = slice(filled, filled + len(batch.labels)), filled + len(batch.labels)
+            features[rows], labels[rows] = batch.windows[:, -1].float().cpu().numpy(), batch.labels.cpu().numpy()
         parameters = {
             "learning_rate": settings["learning_rate"],
             "lambda_l2": settings["weight_decay"],

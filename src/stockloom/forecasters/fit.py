@@ -116,7 +116,7 @@ def fit_network(
 
         with seeded(seed), progress(description, count) as advance:
             objective.to(accelerator.device)
-            network.fit(batches(), settings, seed)
+            network.fit(batches(), count, settings, seed)
         return []
     decay = decay_for(
         settings["weight_decay"], max(len(samples), samples_behind, augmenter.samples_behind if augmenter else 0)

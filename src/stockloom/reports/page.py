@@ -13,6 +13,7 @@ import pandas as pd
 
 from stockloom.outputs import write_json, write_manifest, write_table
 
+PRINTED_ROWS = 40
 STYLE = {
     "svg.fonttype": "none",  # the browser draws the text, so any script shows
     "svg.hashsalt": "stockloom",
@@ -103,8 +104,10 @@ class Report:
             printed = RichTable(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
             for index, name in enumerate(table.columns):
                 printed.add_column(name, justify="left" if index < table.labels else "right", overflow="fold")
-            for row in table.rows[:40]:
+            for row in table.rows[:PRINTED_ROWS]:
                 printed.add_row(*map(str, row))
+            if len(table.rows) > PRINTED_ROWS:
+                printed.caption = f"The report has all {len(table.rows):,} rows."
             if not console.is_terminal:
                 console.width = 160
             console.print(printed)
