@@ -160,6 +160,8 @@ def draw(rows):
         for values, colour in zip(examples["small", "raw"], ("#1f5fa8", "#444444"), strict=True):
             lag.scatter(values[:-1], values[1:], s=8, color=colour)
         lag.set(title="Lag plot", xlabel="value at t", ylabel="value at t + 1")
+        lag.loglog()
+        paths.semilogy()
         paths.legend()
         shown = {
             "real": examples["small", "raw"][1],
