@@ -91,9 +91,9 @@ def characters():
 
 def speed():
     yield "Stage", "Beside", "Input", "Times faster", "stockloom", "The other"
-    for row in sorted(
-        rows := load_result("speed")["rows"], key=lambda row: [r["peer"] for r in rows].index(row["peer"])
-    ):
+    rows = load_result("speed")["rows"]
+    stages = [row["stage"] for row in rows]
+    for row in sorted(rows, key=lambda row: (stages.index(row["stage"]), row["peer"][:8], row["size"] == "large")):
         ratio = row["peer_seconds"] / row["seconds"]
         costs = (f"{row[side + 'seconds']:,.4g} s, {row[side + 'gb']:.1f} GB" for side in ("", "peer_"))
         yield row["stage"], row["peer"], row["input"], f"**{ratio:,.{2 if ratio < 10 else 0}f}**", *costs
