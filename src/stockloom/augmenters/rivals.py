@@ -14,6 +14,8 @@ from stockloom.factors.windows import Batch, SampleObjective, Samples
 from stockloom.resources import load_preset
 from stockloom.training import Schedule, seeded, train
 
+R1_WEIGHT = 1.0
+
 
 class Rival(nn.Module):
     """A generative model of windows (B, days, factors)."""
@@ -80,9 +82,13 @@ class TimeVAE(Rival):
 def _adversarial_loss(critic: nn.Module, real: torch.Tensor, fake: torch.Tensor) -> torch.Tensor:
     """One loss for both players: the critic's part sees detached fakes, the generator's a detached critic."""
     frozen = {name: parameter.detach() for name, parameter in critic.named_parameters()}
-    on_real, on_fake = critic(torch.cat([real, fake.detach()])).float().chunk(2)
+    real = real.detach().requires_grad_()
+    on_real, on_fake = critic(real).float(), critic(fake.detach()).float()
     fooling = functional_call(critic, frozen, (fake,)).float()
-    return (F.softplus(-on_real) + F.softplus(on_fake) + F.softplus(-fooling)).mean()
+    # Players that step together circle each other unless the critic's slope is damped (R1; Mescheder et al., 2018).
+    (slope,) = torch.autograd.grad(on_real.sum(), real, create_graph=True)
+    damping = R1_WEIGHT * slope.square().sum() / on_real.numel()
+    return (F.softplus(-on_real) + F.softplus(on_fake) + F.softplus(-fooling)).mean() + damping
 
 
 def _with_labels(series: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
@@ -117,12 +123,13 @@ class QuantGAN(Rival):
     def __init__(self, factors: int, window: int, width: int) -> None:
         super().__init__()
         self.noise = width // 2
-        self.generator = TemporalConvolutions(self.noise + 1, factors, window, width)
+        self.reach = 4 * window  # factors persist, and days can be alike only as far as they share their noise
+        self.generator = TemporalConvolutions(self.noise + 1, factors, self.reach, width)
         self.critic = TemporalConvolutions(factors + 1, 1, window, width)
 
     def sample(self, windows: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
         count, days, _ = windows.shape
-        noise = torch.randn(count, 2 * days - 1, self.noise, device=windows.device)  # so the first day has a past
+        noise = torch.randn(count, self.reach + days - 1, self.noise, device=windows.device)
         return self.generator(_with_labels(noise, labels))[:, -days:].float()
 
     def loss(self, windows: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
