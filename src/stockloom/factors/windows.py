@@ -169,6 +169,10 @@ class Samples:
             self.store, self.rows[keep], self.days[keep], self.starts[chosen], self.labels[chosen], self.groups[chosen]
         )
 
+    def every_nth_day(self, step: int) -> "Samples":
+        """Fewer samples, in whole dates, as a cross-sectional model needs them."""
+        return self.subset(np.isin(self.days, np.unique(self.days)[::step]))
+
     def with_labels(self, labels: np.ndarray) -> "Samples":
         return replace(self, labels=torch.from_numpy(labels.astype(np.float32)).to(self.labels.device))
 

@@ -36,8 +36,7 @@ def describe_training(
     """The facts that a forecaster stores, for its card and its guards."""
     stocks = np.count_nonzero(np.bincount(panel.bars.stock[samples.rows]))
     shown = settings | {"members": [member["backbone"] for member in settings["members"]]} | more
-    days = np.unique(samples.days)
-    shown_days = samples.subset(np.isin(samples.days, days[:: 1 + len(samples) // CARD_WINDOWS]))
+    shown_days = samples.every_nth_day(1 + len(samples) // CARD_WINDOWS)
     labels = shown_days.labels.cpu().numpy()
     losses = {
         "Squared error on training windows": score_samples(network, shown_days) - labels,

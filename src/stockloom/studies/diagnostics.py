@@ -72,8 +72,7 @@ def _sector_homogeneity(fold: Fold) -> dict[str, Any] | None:
 
 def loss_by_date(network: Backbone, samples: Samples, calendar: np.ndarray) -> dict[str, float]:
     """A trained network's loss on its unedited training windows, by quarter."""
-    days = np.unique(samples.days)
-    chosen = samples.subset(np.isin(samples.days, days[:: 1 + len(days) // LOSS_DAYS]))
+    chosen = samples.every_nth_day(1 + len(np.unique(samples.days)) // LOSS_DAYS)
     losses = pd.Series(np.square(score_samples(network, chosen) - chosen.labels.cpu().numpy()), calendar[chosen.days])
     return {
         str(quarter.start_time.date()): float(loss)
