@@ -26,7 +26,7 @@ PERIODS = {
     "paper": ("2020-04-01", "2022-09-30"),
 }
 NINE = ["mlp", "gru", "lstm", "alstm", "sfm", "gat", "hist", "mtmd", "transformer"]
-GROUPS = [["mlp", "gru"], ["lstm", "alstm", "sfm"], ["gat", "transformer"], ["hist"], ["mtmd"]]
+GROUPS = [["mlp", "gru"], ["lstm", "alstm", "sfm", "transformer"], ["gat", "hist", "mtmd"]]
 VALIDATION_END = "2020-12-31"  # the paper picks its best seed on the test period's first nine months
 FULL_BUDGET = {"windows": 10**9, "epochs": 30.0}
 DAYS_A_YEAR = 238
@@ -74,12 +74,7 @@ def development(name, parts):
 
 ALL_LEVELS = {"trained_steps": 1000}
 SUBSAMPLE = 100_000
-GRID = [
-    tuned("target", learning_rate=3e-4),
-    tuned("target", weight_decay=1.0),
-    tuned("target", learning_rate=3e-3, weight_decay=1.0),
-    tuned("target", windows=400_000),
-]
+GRID = [tuned("target", learning_rate=3e-4), tuned("target", weight_decay=1.0)]
 IDEAS = [
     "editor",
     "source",
@@ -99,7 +94,7 @@ IDEAS = [
 ]
 TABLES = {
     **development("defaults", [Part(["mlp", "gru"], ["noise", "editor", "source"])]),
-    **development("tuning", [Part(group, ["editor", *GRID], 1) for group in GROUPS]),
+    **development("tuning", [Part(group, GRID, 1) for group in reversed(GROUPS)]),
     **development("ideas", [Part(["mlp"], IDEAS, 2)]),
     **development(
         "student",

@@ -3,6 +3,7 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from support import SMALL_EDITOR, SMALL_FORECASTER, TEST, UNTIL, rank_ic
 
 import stockloom as sl
@@ -27,6 +28,19 @@ def test_a_cross_sectional_batch_is_one_date(backbone, panel, editor):
     objective = Forecasting(build_network(recipe(backbone), {"factors": 158, "window": 8}), samples, None, 1024)
     days = [set(samples.days[objective.draw(step, 0)]) for step in range(50)]
     assert {len(day) for day in days} == {1} and len(set.union(*days)) == 50
+
+
+def test_the_factored_sfm_equals_the_recurrence_on_its_whole_spectrum():
+    torch.manual_seed(0)
+    model, windows = build_network(recipe("sfm"), {"factors": 5, "window": 9}), torch.randn(6, 9, 5)
+    hidden, spectrum, turns = torch.zeros(6, 64), 0, 2 * torch.pi * torch.arange(25) / 25
+    for step, day in enumerate(windows.unbind(1), 1):
+        *gates, cell = (model.from_input(day) + model.from_state(hidden)).split(model.sizes, 1)
+        enter, leave, keep_unit, keep_frequency = map(torch.nn.functional.hardsigmoid, gates)
+        written = (enter * cell.tanh())[:, :, None] * (1j * step * turns).exp()
+        spectrum = keep_unit[:, :, None] * keep_frequency[:, None] * spectrum + written
+        hidden = leave * model.amplitude(spectrum.abs().square())[..., 0].tanh()
+    torch.testing.assert_close(model.encode(windows, None), hidden, atol=1e-4, rtol=0)
 
 
 def test_a_day_that_training_saw_is_refused_but_the_last_one_ranks(forecaster_folder, market):

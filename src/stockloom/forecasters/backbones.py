@@ -121,17 +121,20 @@ class SFM(Backbone):
         nn.init.ones_(self.from_input.bias[2 * width : -width])
 
     def encode(self, windows: torch.Tensor, groups: torch.Tensor) -> torch.Tensor:
-        inputs = self.from_input(windows)
-        turn = 2 * math.pi * torch.arange(self.frequencies, device=windows.device) / self.frequencies
+        inputs, days = self.from_input(windows), torch.arange(1, windows.shape[1] + 1, device=windows.device)
+        angles = 2 * math.pi / self.frequencies * days[:, None] * torch.arange(self.frequencies, device=days.device)
+        waves = torch.cat([angles.cos(), angles.sin()], 1).to(inputs.dtype)
         hidden = inputs.new_zeros(len(inputs), self.sizes[0])
-        real = imaginary = inputs.new_zeros(())
-        for step, day in enumerate(inputs.unbind(1), 1):
-            *gates, cell = (day + self.from_state(hidden)).split(self.sizes, 1)
-            enter, leave, keep_unit, keep_frequency = map(F.hardsigmoid, gates)
-            keep, cell = keep_unit[:, :, None] * keep_frequency[:, None], (enter * cell.tanh())[:, :, None]
-            real = torch.addcmul(keep * real, cell, (step * turn).cos().to(cell.dtype))  # (B, width, frequencies)
-            imaginary = torch.addcmul(keep * imaginary, cell, (step * turn).sin().to(cell.dtype))
-            hidden = leave * self.amplitude(torch.addcmul(real * real, imaginary, imaginary)).squeeze(-1).tanh()
+        # The forget gate is an outer product, so the spectrum is Σ over past days of units ⊗ phases. Its power is
+        # found from those two factors, and the (width, frequencies) matrix of each window is never built.
+        units, phases = hidden[:, None][:, :0], waves[:0].expand(len(inputs), -1, -1)
+        for day, wave in zip(inputs.unbind(1), waves, strict=True):
+            gates, cell = (day + self.from_state(hidden)).split([sum(self.sizes[:-1]), self.sizes[-1]], 1)
+            enter, leave, keep_unit, keep_frequency = F.hardsigmoid(gates).split(self.sizes[:-1], 1)
+            units = torch.cat([units * keep_unit[:, None], (enter * cell.tanh())[:, None]], 1)
+            phases = torch.cat([phases * keep_frequency.tile(2)[:, None], wave.expand(len(day), 1, -1)], 1)
+            overlaps = (phases * self.amplitude.weight.tile(2).to(phases.dtype)) @ phases.mT  # (B, days, days)
+            hidden = leave * ((overlaps @ units * units).sum(1) + self.amplitude.bias).to(leave.dtype).tanh()
         return hidden
 
 
