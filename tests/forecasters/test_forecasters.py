@@ -7,7 +7,7 @@ import torch
 from support import SMALL_EDITOR, SMALL_FORECASTER, TEST, UNTIL, rank_ic
 
 import stockloom as sl
-from stockloom.forecasters.fit import Forecasting
+from stockloom.forecasters.fit import Forecasting, fit_network
 from stockloom.forecasters.networks import BACKBONES, build_network, recipe
 
 
@@ -28,6 +28,28 @@ def test_a_cross_sectional_batch_is_one_date(backbone, panel, editor):
     objective = Forecasting(build_network(recipe(backbone), {"factors": 158, "window": 8}), samples, None, 1024)
     days = [set(samples.days[objective.draw(step, 0)]) for step in range(50)]
     assert {len(day) for day in days} == {1} and len(set.union(*days)) == 50
+
+
+@pytest.mark.parametrize("backbone", ["daymlp", "lightgbm"])
+def test_a_relative_model_scores_what_it_trained_on_and_ignores_a_shift_of_the_market(backbone, panel, editor):
+    samples = sl.EditedWindows(panel, editor).samples
+    settings = recipe(backbone, {"relative": True, "windows": 2000})
+    network = build_network(settings, {"factors": 158, "window": 8})
+    fit_network(network, settings, samples, 0)
+    day = torch.from_numpy(samples.by_day[30])
+    batch, trained_on = samples.batch(day), Forecasting(network, samples, None, 64).batch(day)
+    scores = network(batch.windows, batch.groups)
+    assert scores.std() > 1e-3
+    torch.testing.assert_close(network.network(trained_on.windows, batch.groups), scores)
+    torch.testing.assert_close(network(batch.windows + torch.linspace(-1, 1, 158), batch.groups), scores)
+
+
+def test_members_keep_their_own_settings_unless_the_user_overrides_them():
+    members = ["ridge", {"backbone": "gru", "width": 8, "windows": 50}]
+    first, second = recipe("ensemble", {"members": members, "windows": 99})["members"]
+    assert (first["backbone"], first["windows"], second["width"], second["windows"]) == ("ridge", 99, 8, 99)
+    with pytest.raises(sl.InputError, match="Unknown member 'ensemble'"):
+        recipe("ensemble", {"members": ["ensemble"]})
 
 
 def test_the_factored_sfm_equals_the_recurrence_on_its_whole_spectrum():

@@ -1,16 +1,16 @@
 """`stockloom backtest`."""
 
+from dataclasses import replace
 from typing import Any
 
 import pandas as pd
 
 from stockloom.errors import InputError, listing
-from stockloom.factors.panel import is_panel, load_panel
+from stockloom.factors.panel import open_bars
 from stockloom.outputs import OutputFolder, PathLike, write_table
 from stockloom.prices.markets import match_symbols
 from stockloom.prices.options import INFER, ReadOptions
-from stockloom.prices.read import read_bars, read_repaired
-from stockloom.prices.side_tables import index_closes, pick_index, read_scores, read_sectors
+from stockloom.prices.side_tables import index_closes, pick_index, read_scores
 from stockloom.prices.sources import Source
 from stockloom.progress import log
 from stockloom.trading.backtest import BacktestResult, Market, Strategy
@@ -52,17 +52,15 @@ def backtest(
     universe. `strategy` takes the fields of `Strategy`, such as `rules`, `rebalance`, `slippage` and `volume_cap`.
     """
     folder = None if out is None else OutputFolder(out, overwrite)
-    panel = load_panel(prices) if is_panel(prices) else None
-    if panel is not None:
-        strategy["market"] = strategy.get("market") or panel.market
     chosen, table = Strategy(top, drop, **strategy), read_scores(scores, options)
-    bars = panel.bars if panel is not None else (read_bars if chosen.qlib else read_repaired)(prices, options)
+    panel, bars, groups = open_bars(prices, sectors, options, repaired=not chosen.qlib)
+    if panel is not None:
+        chosen = replace(chosen, market=chosen.market or panel.market)
     closes = index_closes(benchmark, options) if benchmark is not None else panel.indices if panel is not None else None
     result = Market(bars, table, chosen, _benchmark(closes, index, benchmark is not None)).run(table["score"])
     if folder is not None:
         from stockloom.reports.backtest import backtest_report, backtest_results
 
-        groups = panel.groups if panel is not None and sectors is None else read_sectors(sectors, bars.symbols, options)
         results = backtest_results(
             result, [groups["sector"][stock] for stock in match_symbols(table.symbols, bars.symbols)]
         )

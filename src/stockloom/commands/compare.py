@@ -10,8 +10,9 @@ from typing import Any
 import pandas as pd
 
 from stockloom.dates import Day, as_period
-from stockloom.editor.pipeline import FactorEditPipeline, load_editor
+from stockloom.editor.pipeline import FactorEditPipeline
 from stockloom.factors.panel import Panel, load_panel
+from stockloom.forecasters.train import open_editor
 from stockloom.outputs import OutputFolder, PathLike
 from stockloom.reports.comparison import comparison_report
 from stockloom.reports.page import Report
@@ -81,8 +82,7 @@ def compare(
     """
     panel = load_panel(panel)
     arms = choose_arms(augmenters, bool(panel.members(universe).all()) and since is None)
-    pipeline = None if editor is None else load_editor(editor)
-    overrides = ({} if pipeline is None else {"window": pipeline.window}) | (settings or {})
+    pipeline, overrides = open_editor(editor, settings)
     design = Design(panel, universe, since, name_backbones(backbones), arms, pipeline, editor_preset, overrides)
     comparison = Comparison(design, as_period(test), seeds, refit_every, Strategy(**strategy), index)
     with tempfile.TemporaryDirectory() as temporary:

@@ -18,6 +18,10 @@ from stockloom.factors.labels import Label
 from stockloom.hub import Pushable, locate, opening
 from stockloom.outputs import MANIFEST, OutputFolder, PathLike, read_manifest, write_json
 from stockloom.prices.dated import DatedTable
+from stockloom.prices.options import ReadOptions
+from stockloom.prices.read import read_bars, read_repaired
+from stockloom.prices.side_tables import read_sectors
+from stockloom.prices.sources import Source
 from stockloom.prices.values import distinct
 
 if TYPE_CHECKING:
@@ -143,10 +147,16 @@ class Panel(Pushable):
                 shutil.copyfile(self.folder / name, partial / name)
 
 
-def is_panel(source: object) -> bool:
-    return isinstance(source, Panel) or (
-        isinstance(source, str | os.PathLike) and Path(source, MANIFEST).expanduser().is_file()
-    )
+def open_bars(
+    prices: Source, sectors: Source, options: ReadOptions, repaired: bool = True
+) -> tuple[Panel | None, DatedTable, dict[str, list[str | None]]]:
+    """The panel if `prices` is one, the bars, and each stock's sector and industry."""
+    saved = isinstance(prices, str | os.PathLike) and Path(prices, MANIFEST).expanduser().is_file()
+    if not saved and not isinstance(prices, Panel):
+        bars = (read_repaired if repaired else read_bars)(prices, options)
+        return None, bars, read_sectors(sectors, bars.symbols, options)
+    panel = load_panel(prices)
+    return panel, panel.bars, panel.groups if sectors is None else read_sectors(sectors, panel.bars.symbols, options)
 
 
 def load_panel(panel: "PathLike | Panel", **hub_options: Any) -> Panel:

@@ -10,12 +10,11 @@ from stockloom.errors import InputError, listing, require_choice
 from stockloom.factors import alpha158
 from stockloom.factors.features import Features
 from stockloom.factors.normalizer import RobustNormalizer
-from stockloom.factors.panel import Panel, is_panel, load_panel
+from stockloom.factors.panel import Panel, open_bars
 from stockloom.factors.windows import WindowStore, sample_rows, with_history
 from stockloom.prices.dated import DatedTable
 from stockloom.prices.options import ReadOptions
-from stockloom.prices.read import read_repaired
-from stockloom.prices.side_tables import membership, read_factors, read_members, read_sectors
+from stockloom.prices.side_tables import membership, read_factors, read_members
 from stockloom.prices.sources import Source
 
 
@@ -79,9 +78,7 @@ class FactorSource:
 def open_source(
     prices: Source, members: Source, sectors: Source, factors: Source, options: ReadOptions
 ) -> FactorSource:
-    panel = load_panel(prices) if is_panel(prices) else None
-    bars = read_repaired(prices, options) if panel is None else panel.bars
-    groups = panel.groups if panel is not None and sectors is None else read_sectors(sectors, bars.symbols, options)
+    panel, bars, groups = open_bars(prices, sectors, options)
     if members is not None:
         universes = membership(read_members(members, options), bars)
     else:

@@ -188,6 +188,13 @@ class Samples:
         order = np.argsort(self.days, kind="stable")
         return np.split(order, np.flatnonzero(np.diff(self.days[order])) + 1)
 
+    @cached_property
+    def date_means(self) -> tuple[torch.Tensor, torch.Tensor]:
+        """Each date's mean of its windows' last days (dates, factors), and which of those dates each sample has."""
+        last_days, device = self.starts + self.store.window - 1, self.starts.device
+        means = [self.store.values[last_days[torch.from_numpy(day).to(device)]].float().mean(0) for day in self.by_day]
+        return torch.stack(means), torch.from_numpy(np.unique(self.days, return_inverse=True)[1]).to(device)
+
 
 class SampleObjective(Objective):
     """An objective over shuffled batches of samples."""

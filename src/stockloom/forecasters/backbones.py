@@ -202,6 +202,19 @@ class ShakeShake(Backbone):
         return backward + (forward - backward).detach()
 
 
+class Relative(Backbone):
+    """A network that sees each window less the mean last day of its date's stocks, so market-wide moves cancel."""
+
+    cross_sectional = True
+
+    def __init__(self, network: Backbone) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, windows: torch.Tensor, groups: torch.Tensor) -> torch.Tensor:
+        return self.network(windows - windows[:, -1].mean(0), groups)
+
+
 class OwnModule(Backbone):
     """A user's module, which maps windows (B, days, factors) to scores (B,) or (B, 1)."""
 

@@ -10,7 +10,7 @@ import torch
 from stockloom.augmenters.base import Augmenter
 from stockloom.errors import require_range
 from stockloom.factors.windows import Batch, SampleObjective, Samples
-from stockloom.forecasters.backbones import Backbone, OwnModule
+from stockloom.forecasters.backbones import Backbone, OwnModule, Relative
 from stockloom.forecasters.classical import Classical
 from stockloom.forecasters.networks import Ensemble
 from stockloom.progress import progress
@@ -35,6 +35,9 @@ class Forecasting(SampleObjective):
 
     def __init__(self, network: Backbone, samples: Samples, augmenter: Augmenter | None, batch_size: int) -> None:
         super().__init__(samples, batch_size)
+        self.date_means = samples.date_means if isinstance(network, Relative) else None
+        if isinstance(network, Relative):  # with each date's mean known, a batch can mix dates
+            network = network.network
         self.network, self.augmenter = network, augmenter
         self.capturable &= not isinstance(network, OwnModule) and (augmenter is None or augmenter.capturable)
         self.tracks_loss = augmenter is not None and augmenter.loss_guided
@@ -52,11 +55,13 @@ class Forecasting(SampleObjective):
 
     def batch(self, indices: torch.Tensor) -> Batch:
         batch = self.samples.batch(indices, compute_dtype(indices.device))
-        if self.augmenter is None:
+        if self.augmenter is not None:
+            with torch.no_grad():
+                batch = self.augmenter(batch, self.running_loss[indices] if self.tracks_loss else None)
+        if self.date_means is None:
             return batch
-        with torch.no_grad():
-            losses = self.running_loss[indices] if self.tracks_loss else None
-            return self.augmenter(batch, losses)
+        means, dates = self.date_means
+        return batch._replace(windows=batch.windows - means[dates[indices.to(dates.device)], None].to(batch.windows))
 
     def forward(self, indices: torch.Tensor) -> torch.Tensor:
         batch = self.batch(indices)
@@ -102,7 +107,7 @@ def fit_network(
     batch_size = max(min(settings["batch_size"], windows // MIN_STEPS), 2)
     objective = Forecasting(network, samples, augmenter, batch_size)
     description = f"Training {settings['backbone']}"
-    if isinstance(network, Classical):
+    if isinstance(objective.network, Classical):
         accelerator = get_accelerator()
         count = windows if augmenter else min(windows, len(samples))  # a repeat of the same window adds nothing
         drawn = torch.from_numpy(draw_without_replacement(len(samples), count, 0, seed)).to(accelerator.device)
@@ -116,7 +121,7 @@ def fit_network(
 
         with seeded(seed), progress(description, count) as advance:
             objective.to(accelerator.device)
-            network.fit(batches(), count, settings, seed)
+            objective.network.fit(batches(), count, settings, seed)
         return []
     decay = decay_for(
         settings["weight_decay"], max(len(samples), samples_behind, augmenter.samples_behind if augmenter else 0)

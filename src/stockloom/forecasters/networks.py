@@ -6,8 +6,20 @@ from typing import Any
 import torch
 from torch import nn
 
-from stockloom.errors import InputError
-from stockloom.forecasters.backbones import ALSTM, GRU, LSTM, MLP, SFM, Backbone, DayMLP, ShakeShake, Shape, Transformer
+from stockloom.errors import InputError, require_choice
+from stockloom.forecasters.backbones import (
+    ALSTM,
+    GRU,
+    LSTM,
+    MLP,
+    SFM,
+    Backbone,
+    DayMLP,
+    Relative,
+    ShakeShake,
+    Shape,
+    Transformer,
+)
 from stockloom.forecasters.classical import BoostedTrees, Classical, Ridge
 from stockloom.forecasters.relational import GAT, HIST, MTMD
 from stockloom.resources import load_preset, load_presets
@@ -45,10 +57,24 @@ class Ensemble(Backbone):
 
 
 def recipe(backbone: str, overrides: dict[str, Any] | None = None) -> dict[str, Any]:
-    """A backbone's settings. An ensemble's `members` become recipes, under its own changes and the overrides."""
+    """A backbone's settings. `members`, each a name or a table with a `backbone`, become recipes of their own."""
     settings = load_preset("forecaster", backbone, overrides) | {"backbone": backbone}
-    inherited: dict[str, Any] = load_presets("forecaster")[backbone] | (overrides or {}) | {"members": []}
-    return settings | {"members": [recipe(member, inherited) for member in settings["members"]]}
+    shared, members = load_presets("forecaster")[backbone], []
+    for member in settings["members"]:
+        own = dict(member) if isinstance(member, dict) else {"backbone": member}
+        require_choice("member", name := str(own.pop("backbone", None)), NETWORKS)
+        members.append(recipe(name, shared | own | (overrides or {}) | {"members": []}))
+    return settings | {"members": members}
+
+
+def assemble(make: Callable[[], Backbone], settings: dict[str, Any]) -> Backbone:
+    """What `make` builds, inside the wrappers that `settings` ask for."""
+    network = make()
+    if settings["shake_shake"]:
+        if isinstance(network, Classical):
+            raise InputError(f"Shake-Shake needs a neural network, which {settings['backbone']} is not.")
+        network = ShakeShake(network, make())
+    return Relative(network) if settings.get("relative") else network
 
 
 def build_network(settings: dict[str, Any], sizes: dict[str, int]) -> Backbone:
@@ -56,13 +82,7 @@ def build_network(settings: dict[str, Any], sizes: dict[str, int]) -> Backbone:
     if settings["members"]:
         return Ensemble([build_network(member, sizes) for member in settings["members"]])
     shape = Shape(**sizes, width=settings["width"], layers=settings["layers"], dropout=settings["dropout"])
-    make = NETWORKS[settings["backbone"]]
-    network = make(shape)
-    if not settings["shake_shake"]:
-        return network
-    if isinstance(network, Classical):
-        raise InputError(f"Shake-Shake needs a neural network, which {settings['backbone']} is not.")
-    return ShakeShake(network, make(shape))
+    return assemble(lambda: NETWORKS[settings["backbone"]](shape), settings)
 
 
 def uses_sectors(network: Backbone) -> bool:

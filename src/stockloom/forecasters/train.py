@@ -54,6 +54,14 @@ def describe_training(
     }
 
 
+def open_editor(
+    editor: PathLike | FactorEditPipeline | None, settings: dict[str, Any] | None
+) -> tuple[FactorEditPipeline | None, dict[str, Any]]:
+    """The editor, and a forecaster's settings with the editor's window as their default."""
+    pipeline = None if editor is None else load_editor(editor)
+    return pipeline, ({} if pipeline is None else {"window": pipeline.window}) | (settings or {})
+
+
 def train_forecaster(
     panel: PathLike | Panel,
     out: PathLike,
@@ -79,8 +87,7 @@ def train_forecaster(
     train_on = train_on or ("universe" if backbone or editor is not None else "all")
     require_choice("train_on", train_on, ("universe", "all"))
     panel.members(universe)
-    pipeline = None if editor is None else load_editor(editor)
-    overrides = ({} if pipeline is None else {"window": pipeline.window}) | (settings or {})
+    pipeline, overrides = open_editor(editor, settings)
     chosen, last_day = recipe(backbone or BEST_BACKBONE, overrides), panel.last_day(until)
     rows = training_rows(panel, chosen, last_day, since, universe if train_on == "universe" else None)
     known, device, edits, seen = group_names(panel, rows), get_accelerator().device, None, last_day

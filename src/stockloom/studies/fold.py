@@ -20,10 +20,10 @@ from stockloom.editor.train import editor_settings, fit_editor
 from stockloom.factors.normalizer import RobustNormalizer
 from stockloom.factors.panel import Panel
 from stockloom.factors.windows import Samples, WindowStore, group_names, training_rows
-from stockloom.forecasters.backbones import Backbone, OwnModule, ShakeShake
+from stockloom.forecasters.backbones import Backbone, OwnModule
 from stockloom.forecasters.fit import fit_network, score_samples
 from stockloom.forecasters.forecaster import Forecaster, sizes_of
-from stockloom.forecasters.networks import build_network, recipe
+from stockloom.forecasters.networks import assemble, build_network, recipe
 from stockloom.forecasters.train import describe_training
 from stockloom.outputs import MANIFEST, SCRATCH, fingerprint, process_rank
 from stockloom.resources import load_preset
@@ -188,8 +188,7 @@ class Fold:
         with seeded(seed):
             if self.design.backbones[backbone] is None:
                 return build_network(settings, sizes_of(self.store.normalizer, self.store.window, self.known))
-            own = self.design.build_own(backbone)
-            return ShakeShake(own, self.design.build_own(backbone)) if settings["shake_shake"] else own
+            return assemble(lambda: self.design.build_own(backbone), settings)
 
     def _on_source(self, backbone: str, settings: dict[str, Any], seed: int) -> Backbone:
         def fit() -> Backbone:
