@@ -55,6 +55,13 @@ def test_loss_guided_edits_move_the_easiest_samples_most(editor, steps):
     assert easy > middling > hard
 
 
+def test_steering_grows_with_scarcity_unless_it_is_given(editor):
+    seen, usual = editor.config.facts["samples"], editor.plan().steering_scale
+    scales = [FreshEdits(editor, [], seen // ratio).plan.steering_scale / usual for ratio in (1, 8, 15, 100)]
+    assert scales == pytest.approx([1, 1, 1.5, 2], abs=0.01)
+    assert FreshEdits(editor, [], 1, steering_scale=1.25).plan.steering_scale == 1.25
+
+
 def test_a_loader_gets_fresh_edits_of_the_same_labels(panel, editor):
     loader = DataLoader(sl.EditedWindows(panel, editor, "core", UNTIL), batch_size=16)
     first, second = next(iter(loader)), next(iter(loader))

@@ -12,6 +12,7 @@ from stockloom.errors import InputError, require_choice, require_range
 from stockloom.factors.windows import Batch, group_codes
 
 LOSS_GUIDED_LEVELS = 3
+SCARCE_RATIO = 10
 EDIT_TYPES: dict[str, Any] = {
     "share": int | float,
     "loss_guided": bool,
@@ -33,6 +34,7 @@ def check_edit(edit: dict[str, Any]) -> None:
 class FreshEdits:
     """Edits `share` of every batch anew. `sector_names` are the names behind the batches' sector codes.
 
+    Where the editor has seen over `SCARCE_RATIO` times the `target_samples`, its default steering grows, up to double.
     With `loss_guided` (DiffsFormer, §3.4), the third of a batch with the lowest training loss is edited from the
     editor's highest step, and the others from two thirds and one third of it. With `from_noise`, windows are drawn
     from pure noise. Other keywords are those of `FactorEditPipeline.plan`.
@@ -42,6 +44,7 @@ class FreshEdits:
         self,
         editor: FactorEditPipeline,
         sector_names: list[str],
+        target_samples: int | None = None,
         share: float = 1.0,
         loss_guided: bool = False,
         from_noise: bool = False,
@@ -51,6 +54,9 @@ class FreshEdits:
         require_range("share", share, 0.01, 1)
         self.editor, self.share, self.loss_guided, self.from_noise = editor, share, loss_guided, from_noise
         self.plan = editor.plan(**plan)
+        if target_samples and plan.get("steering_scale") is None:
+            scarcity = min(max(editor.config.facts["samples"] / target_samples / SCARCE_RATIO, 1), 2)
+            self.plan = replace(self.plan, steering_scale=scarcity * self.plan.steering_scale)
         self.capturable = self.plan.num_inference_steps is None and not from_noise
         self.samples_behind = editor.config.facts["samples"] if self.plan.steering_scale else 0
         self.sectors = torch.from_numpy(group_codes([None, *sector_names], editor.sector_names)).to(editor.device)

@@ -49,7 +49,7 @@ class EditedWindows(TorchDataset[dict[str, torch.Tensor]]):
             group_names(self.panel, rows),
         )
         self.samples = Samples.of_rows(store, self.panel.bars, rows, self.panel.groups, known, self.panel.labels)
-        self.edits = FreshEdits(self.editor, known["sector"], **edit)
+        self.edits = FreshEdits(self.editor, known["sector"], len(rows), **edit)
 
     def __len__(self) -> int:
         return len(self.samples)

@@ -22,7 +22,7 @@ from stockloom.forecasters.backbones import (
 )
 from stockloom.forecasters.classical import BoostedTrees, Classical, Ridge
 from stockloom.forecasters.relational import GAT, HIST, MTMD
-from stockloom.resources import load_preset, load_presets
+from stockloom.resources import load_preset
 
 NETWORKS: dict[str, Callable[[Shape], Backbone]] = {
     "ridge": Ridge,
@@ -59,11 +59,11 @@ class Ensemble(Backbone):
 def recipe(backbone: str, overrides: dict[str, Any] | None = None) -> dict[str, Any]:
     """A backbone's settings. `members`, each a name or a table with a `backbone`, become recipes of their own."""
     settings = load_preset("forecaster", backbone, overrides) | {"backbone": backbone}
-    shared, members = load_presets("forecaster")[backbone], []
+    members = []
     for member in settings["members"]:
         own = dict(member) if isinstance(member, dict) else {"backbone": member}
         require_choice("member", name := str(own.pop("backbone", None)), NETWORKS)
-        members.append(recipe(name, shared | own | (overrides or {}) | {"members": []}))
+        members.append(recipe(name, own | (overrides or {}) | {"members": []}))
     return settings | {"members": members}
 
 

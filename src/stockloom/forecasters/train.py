@@ -35,7 +35,8 @@ def describe_training(
 ) -> dict[str, Any]:
     """The facts that a forecaster stores, for its card and its guards."""
     stocks = np.count_nonzero(np.bincount(panel.bars.stock[samples.rows]))
-    shown = settings | {"members": [member["backbone"] for member in settings["members"]]} | more
+    names = ["relative " * member["relative"] + member["backbone"] for member in settings["members"]]
+    shown = settings | {"members": names} | more
     shown_days = samples.every_nth_day(1 + len(samples) // CARD_WINDOWS)
     labels = shown_days.labels.cpu().numpy()
     losses = {
@@ -93,7 +94,7 @@ def train_forecaster(
     known, device, edits, seen = group_names(panel, rows), get_accelerator().device, None, last_day
     if pipeline is not None:
         require_fit(pipeline, panel.factor_names, chosen["window"])
-        edits = FreshEdits(pipeline.to(device), known["sector"], **edit or {})
+        edits = FreshEdits(pipeline.to(device), known["sector"], len(rows), **edit or {})
         if (seen := max(last_day, as_day(pipeline.last_day))) > last_day:
             log.warning("The editor saw data until %s, so this forecaster can be tested only after that.", seen)
     run = fingerprint(

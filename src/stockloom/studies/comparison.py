@@ -16,7 +16,7 @@ from stockloom.dates import Day, as_day, require_unseen
 from stockloom.editor.train import editor_settings
 from stockloom.errors import InputError, require_choice, require_range
 from stockloom.factors.windows import sample_rows
-from stockloom.forecasters.fit import score_samples, window_budget
+from stockloom.forecasters.fit import score_samples
 from stockloom.forecasters.forecaster import score_table
 from stockloom.forecasters.networks import BACKBONES
 from stockloom.forecasters.train import editor_digest
@@ -192,10 +192,6 @@ class Comparison:
                 "trained_since": None if design.since is None else str(as_day(design.since)),
                 "trained_until": list(map(str, cutoffs)),
                 "training_samples": self.training_samples,
-                "windows": {
-                    name: window_budget(design.recipe(name, ARMS[TARGET]), self.training_samples)
-                    for name in design.backbones
-                },
                 "seeds": self.seeds,
                 "trading": market.describe(),
                 "index": market.index_name,

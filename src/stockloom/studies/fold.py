@@ -160,7 +160,7 @@ class Fold:
         if arm.method in RIVALS:
             return self._once(arm.name, lambda: fit_rival(arm.method, self.source, overrides=arm.edit))
         if arm.method in ("editor", "placebo"):
-            return FreshEdits(self.editor(arm), self.known["sector"], **arm.edit)
+            return FreshEdits(self.editor(arm), self.known["sector"], len(self.target_rows), **arm.edit)
         return None
 
     def subsample(self, arm: Arm) -> Samples:

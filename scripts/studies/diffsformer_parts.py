@@ -1,0 +1,173 @@
+"""What each table of the DiffsFormer study runs. A part is one call of `compare`."""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from stockloom import Arm
+
+PERIODS = {
+    "a": ("2016-01-01", "2017-12-31"),
+    "b": ("2018-01-01", "2019-12-31"),
+    "paper": ("2020-04-01", "2022-09-30"),
+}
+FIRST, SEQUENTIAL, BY_DATE = ["mlp", "gru"], ["lstm", "alstm", "sfm", "transformer"], ["gat", "hist", "mtmd"]
+HALF_BUDGET = {"windows": 500_000, "batch_size": 512}
+ALL_LEVELS = {"trained_steps": 1000}
+SUBSAMPLE = 100_000
+PAPER_SUBSAMPLE = 20_000
+
+
+@dataclass
+class Part:
+    backbones: list
+    arms: list
+    seeds: int = 3
+    period: str = "paper"
+    universe: str = "csi300"
+    label: str = "tradable"
+    scarce: bool = False
+    settings: dict = field(default_factory=dict)
+
+    @property
+    def until(self):
+        return str(np.datetime64(PERIODS[self.period][0]) - 1)
+
+    def editor(self, work):
+        return work / f"editor-{self.period}-{self.label}"
+
+
+def edited(name, title, editor=None, **edit):
+    return Arm(name, title, "editor", editor_settings=editor or {}, edit=edit)
+
+
+def tuned(method, **settings):
+    name = "-".join([method, *(f"{key}={value}" for key, value in settings.items())])
+    return Arm(name, name, method, settings=settings)
+
+
+def grid(*pairs):
+    return [tuned("target", learning_rate=rate, weight_decay=decay) for rate, decay in pairs]
+
+
+def nine(first_seeds=3, **options):
+    first = Part(FIRST, ["editor"], first_seeds, **options)
+    return [first, Part(SEQUENTIAL, ["editor"], **options), Part(BY_DATE, ["editor"], **options)]
+
+
+def on_mlp(*arms):
+    return [Part(["mlp"], some) for some in arms]
+
+
+def development(name, *parts):
+    return {f"{name}-{period}": [replace(part, period=period) for part in parts] for period in "ab"}
+
+
+GRID = grid((3e-4, 3.5), (1e-3, 3.5), (1e-3, 1.0), (1e-3, 0.3), (1e-3, 0.1))
+STEERING_5 = edited("steering-5", "steering 5", steering_scale=5.0)
+IDEAS = [
+    "editor",
+    "source",
+    "pseudo",
+    edited("unsteered", "no steering", steering_scale=0.0),
+    edited("unsteered-3", "no steering, guidance 3", steering_scale=0.0, guidance_scale=3.0),
+    STEERING_5,
+    edited("half", "half of each batch, steering 5", share=0.5, steering_scale=5.0),
+    edited("step-500", "edit step 500", {"trained_steps": 500, "edit_step": 500}),
+    *(Arm(f"noise-{scale}", f"Gaussian noise {scale}", "noise", edit={"noise_scale": scale}) for scale in (0.25, 1.0)),
+    "noise",
+]
+SCARCE_GRID = [tuned("target", learning_rate=3e-4), tuned("target", weight_decay=1.0), tuned("target", epochs=1.0)]
+ONE_PASS = Arm("target", "target only", "target", settings={"epochs": 1.0})  # the best of SCARCE_GRID for the MLP
+LONG_SOURCE = Arm("source-long", "all stocks, 3M windows", "source", settings={"windows": 3_000_000})
+
+TABLES = {
+    **development("defaults", Part(FIRST, ["noise", "editor", "source"])),
+    **development(
+        "tuning",
+        Part(BY_DATE, GRID, 1),
+        Part(["gru", "lstm", "alstm"], GRID[:4], 1),
+        Part(["mlp", "sfm", "transformer"], GRID[:3], 1),
+    ),
+    **development("ideas", Part(["mlp"], IDEAS, 2)),
+    **development(
+        "student",
+        *on_mlp(
+            [
+                Arm("student", "one-pass student", "editor", edit_once=SUBSAMPLE),
+                Arm("teacher", "multi-step teacher", "editor", edit={"num_inference_steps": 10}, edit_once=SUBSAMPLE),
+            ]
+        ),
+    ),
+    **development(
+        "scarce-tuning",
+        Part(FIRST, [edited("editor", "editor", steering_scale=2.5), STEERING_5, *SCARCE_GRID], 1, scarce=True),
+    ),
+    **development(
+        "recipes",
+        Part(["daymlp", "gru"], [tuned("source", windows=3_000_000, relative=own) for own in (False, True)], 1),
+        Part(["lightgbm"], [tuned("source", relative=own) for own in (False, True)], 1),
+    ),
+    "csi300": nine(8),
+    "scarce": [
+        Part(["mlp"], [ONE_PASS, "editor"], scarce=True),
+        Part(["gru", *SEQUENTIAL], ["editor"], scarce=True),
+        Part(BY_DATE, ["editor"], scarce=True),
+    ],
+    "classical": [Part(["ridge", "lightgbm"], ["editor", "source"], 1)],
+    "csi800": nine(universe="csi800", settings=HALF_BUDGET),
+    "csi300-paper-label": nine(8, label="paper", settings=HALF_BUDGET),
+    "csi800-paper-label": nine(universe="csi800", label="paper", settings=HALF_BUDGET),
+    "rivals": on_mlp(
+        ["editor", "noise", "shake", "source", LONG_SOURCE, "finetune", "pseudo", "placebo"],
+        ["timevae", "quantgan", "coscigan"],
+    ),
+    "strength": on_mlp(
+        [
+            *(edited(f"step-{step}", f"edit step {step}", ALL_LEVELS, edit_step=step) for step in (200, 300, 400, 500)),
+            Arm(
+                "generated-once",
+                "drawn from pure noise",
+                "editor",
+                editor_settings=ALL_LEVELS,
+                edit={"from_noise": True},
+                edit_once=PAPER_SUBSAMPLE,
+            ),
+        ],
+        [
+            "editor",
+            *(edited(f"guidance-{scale}", f"guidance {scale}", guidance_scale=scale) for scale in (2.0, 3.0, 4.0)),
+            *(edited(f"steering-{scale}", f"steering {scale}", steering_scale=scale) for scale in (0.0, 1.0, 5.0)),
+            edited("uniform", "uniform noise, step 200", edit_step=200),
+            edited("loss-guided", "loss-guided noise, steps 100 to 300", loss_guided=True),
+        ],
+    ),
+    "conditions": on_mlp(
+        [
+            "editor",
+            edited("label", "label only", {"sector_condition": False}),
+            edited("sector", "sector only", {"label_condition": False}),
+            edited("none", "no condition", {"label_condition": False, "sector_condition": False}),
+            edited("generated", "label generated", {"generate_labels": True}),
+        ],
+        [
+            Arm(f"from-{name}", f"editor trained on {name}", "editor", editor_universe=name)
+            for name in ("csi300", "csi800")
+        ],
+    ),
+    "paper-preset": on_mlp(
+        [
+            Arm("real-once", "no edits", "target", edit_once=PAPER_SUBSAMPLE),
+            Arm("editor-once", "default editor", "editor", edit_once=PAPER_SUBSAMPLE),
+            Arm(
+                "paper-once",
+                "`paper` preset",
+                "editor",
+                "paper",
+                {"windows": 300_000, "distil_windows": 0},
+                edit={"num_inference_steps": 30},
+                edit_once=PAPER_SUBSAMPLE,
+            ),
+        ]
+    ),
+}
