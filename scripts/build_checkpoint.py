@@ -2,7 +2,8 @@
 
     python scripts/build_checkpoint.py NAME DATA [--card-only]
 
-The generator's card quotes the results of `scripts/studies/generator_report.py`: run that, then `--card-only`.
+The generator's card quotes the results of `scripts/studies/generator_report.py`, and the forecaster's those of
+`best_forecaster.py`: after running one again, use `--card-only`.
 """
 
 import argparse
@@ -79,7 +80,24 @@ def editor(data, work, out):
     )
 
 
-BUILDERS = {"generator-daily": generator, "editor-cn-2015": editor}
+def forecaster(data, work, out):
+    if not out.exists():
+        sl.train_forecaster(cn_panel(data, work), out, until="2020-03-31", universe="csi300")
+    results = {}
+    for row in load_result("best")["rows"]:
+        if row["label"] == "tradable":
+            name = f"{row['universe'].upper()}, {'this model' if row['model'] == 'default' else 'ridge, the control'}"
+            results[f"{name}: RankIC"] = spell(row["rank_ic"])
+            results[f"{name}: excess return a year"] = spell(row["excess"], "+.1%")
+    method = (
+        "Tested from 2020-04-01 to 2022-09-30, with 95% intervals. Excess return is a daily top-30 portfolio's, after "
+        "costs, over the equal-weighted universe. The recipe was chosen on earlier years, though early trials of its "
+        "parts saw this period. It has not been tested on another market."
+    )
+    return sl.Forecaster.from_pretrained(out), results, f"{method} {CN_SOURCE}"
+
+
+BUILDERS = {"generator-daily": generator, "editor-cn-2015": editor, "forecaster-cn-2020": forecaster}
 
 
 def main():
@@ -101,6 +119,8 @@ def main():
     }
     if isinstance(model, sl.FactorEditPipeline):
         model.register_to_config(facts=facts)
+    elif isinstance(model, sl.Forecaster):
+        model.facts = facts
     else:
         model.model.config.facts = facts
     with OutputFolder(shipped, overwrite=True).writing() as folder:

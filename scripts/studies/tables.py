@@ -1,14 +1,15 @@
-"""Rewrite the tables of the README and docs, between `<!-- table: NAME -->` and `<!-- end -->`, from `results/`."""
+"""Rewrite the tables of the README and docs, between `<!-- table: NAME [ARGUMENT ...] -->` and `<!-- end -->`."""
 
 import re
 from pathlib import Path
 
+import diffsformer_tables
 from records import load_result
 
 from stockloom.studies.verdict import spell
 
 ROOT = Path(__file__).parents[2]
-MARKED = re.compile(r"(<!-- table: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
+MARKED = re.compile(r"(<!-- table: ([\w -]+) -->\n).*?(<!-- end -->)", re.DOTALL)
 MARKETS = {"us": "US", "cn": "China"}
 # Table 2 of the paper: ρ on training and on test data.
 PAPER_RHO = {
@@ -101,7 +102,8 @@ def speed():
 
 def rewritten(text):
     def table(match):
-        header, *rows = globals()[match[2]]()
+        name, *arguments = match[2].split()
+        header, *rows = (vars(diffsformer_tables) | globals())[name](*arguments)
         lines = ["| " + " | ".join(map(str, row)) + " |\n" for row in (header, ["---"] * len(header), *rows)]
         return match[1] + "".join(lines) + match[3]
 

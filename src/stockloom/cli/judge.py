@@ -53,7 +53,7 @@ def compare(
 
 @app.command()
 def rank(
-    model: Annotated[str, Argument(help="A forecaster: a folder or a Hub id.")],
+    model: Annotated[str, Argument(help="A forecaster: a folder, a Hub id or forecaster-cn-2020.")],
     prices: Annotated[list[str], Argument(help="Fresh prices, or a panel.")],
     out: shared.Out,
     since: Annotated[

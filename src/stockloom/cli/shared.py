@@ -48,6 +48,14 @@ Slippage = Annotated[float, Option(help="Lost on each trade, as a share of its v
 VolumeCap = Annotated[float | None, Option(help="The largest share of a day's volume that an order may take.")]
 
 
+@app.callback()
+def _show_activity(context: typer.Context) -> None:
+    """Imports, compiling and writing have no bars of their own."""
+    from stockloom.progress import progress
+
+    context.with_resource(progress(f"stockloom {context.invoked_subcommand}"))
+
+
 def _pairs(entries: list[str]) -> dict[str, str]:
     if wrong := [entry for entry in entries if "=" not in entry]:
         raise InputError(f"{wrong[0]!r} is not of the form KEY=VALUE.")

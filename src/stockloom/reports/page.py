@@ -96,10 +96,12 @@ class Report:
         from rich import box
         from rich.console import Console
         from rich.table import Table as RichTable
+        from rich.text import Text
 
         console = Console(markup=False, emoji=False, highlight=False)
-        console.print(f"\n{self.title}", style="bold")
-        console.print(self.about)
+        if not console.is_terminal:
+            console.width = 160
+        parts: list[Any] = [Text(f"\n{self.title}", "bold"), self.about]
         if table := next((section.table for section in self.sections if section.table), None):
             printed = RichTable(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
             for index, name in enumerate(table.columns):
@@ -108,10 +110,10 @@ class Report:
                 printed.add_row(*map(str, row))
             if len(table.rows) > PRINTED_ROWS:
                 printed.caption = f"The report has all {len(table.rows):,} rows."
-            if not console.is_terminal:
-                console.width = 160
-            console.print(printed)
-        console.print("\n".join(self.verdict), soft_wrap=True)
+            parts.append(printed)
+        with console.capture() as captured:  # `print` knows to stay clear of a progress bar
+            console.print(*parts, sep="\n")
+        print(captured.get() + "\n".join(self.verdict))
 
     def save(self, folder: Path, kind: str, results: dict[str, Any], tables: dict[str, pd.DataFrame]) -> None:
         (folder / "report.html").write_text(self.html(), "utf-8")
