@@ -8,7 +8,6 @@ import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import timedelta
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -16,6 +15,7 @@ import numpy as np
 import pandas as pd
 
 from stockloom.errors import InputError
+from stockloom.processes import process_rank, wait_for_everyone
 
 MANIFEST = "stockloom.json"
 SCRATCH = ".stockloom-scratch"
@@ -99,20 +99,6 @@ def write_table(table: pd.DataFrame, path: PathLike, overwrite: bool = False) ->
 def free_bytes(path: PathLike) -> int:
     """Room on the disk that `path` would be written to."""
     return shutil.disk_usage(next(parent for parent in Path(path).resolve().parents if parent.exists())).free
-
-
-def process_rank() -> tuple[int, int]:
-    """This process's index and the number of processes under `accelerate launch`."""
-    return int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
-
-
-def wait_for_everyone() -> None:
-    if process_rank()[1] > 1:
-        import torch
-        from accelerate import PartialState
-
-        # The processes of a study may finish hours apart.
-        PartialState(cpu=not torch.cuda.is_available(), timeout=timedelta(days=2)).wait_for_everyone()
 
 
 class OutputFolder:

@@ -38,7 +38,7 @@ def compare(
     overwrite: shared.Overwrite = False,
 ) -> None:
     """Find out whether editing, or any other arm, trains a better forecaster. Run it again to resume."""
-    from stockloom.outputs import process_rank
+    from stockloom.processes import process_rank
 
     result = sl.compare(
         panel, test, out, universe=universe, backbones=backbones, augmenters=augmenters, seeds=seeds,

@@ -16,7 +16,7 @@ PushToHub = Annotated[str | None, Option(metavar="REPO", help="Upload the result
 
 
 def _finish(out: Path, last_day: str, repo: str | None) -> None:
-    from stockloom.outputs import process_rank
+    from stockloom.processes import process_rank
 
     if process_rank()[0] == 0:
         print(f"Saved {out}. It has seen data until {last_day}.")

@@ -18,7 +18,7 @@ from stockloom.reports.comparison import comparison_report
 from stockloom.reports.page import Report
 from stockloom.studies.arms import DEFAULT_ARMS, Arm
 from stockloom.studies.comparison import Backbones, Comparison, choose_arms, name_backbones
-from stockloom.studies.fold import Design
+from stockloom.studies.design import Design
 from stockloom.trading.backtest import Strategy
 
 

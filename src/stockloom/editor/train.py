@@ -19,7 +19,8 @@ from stockloom.factors.normalizer import RobustNormalizer
 from stockloom.factors.panel import Panel, load_panel
 from stockloom.factors.windows import Samples, WindowStore, group_names, training_rows
 from stockloom.layers import day_mlp
-from stockloom.outputs import SCRATCH, OutputFolder, PathLike, fingerprint, process_rank
+from stockloom.outputs import SCRATCH, OutputFolder, PathLike, fingerprint
+from stockloom.processes import process_rank
 from stockloom.resources import load_preset
 from stockloom.training import Objective, Schedule, decay_for, get_accelerator, seeded, train, write_loss_log
 

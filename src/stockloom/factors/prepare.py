@@ -1,6 +1,7 @@
 """From prices to a panel."""
 
 from collections.abc import Iterator
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -96,7 +97,7 @@ def prepare(
         write_card(partial, "panel", facts)
     log.info(
         "Wrote %s: %d factors, label %s, market %s, universes %s. Benchmark: %s.",
-        out, len(features.names), target, market, listing(["all", *universes]),
+        Path(out).name, len(features.names), target, market, listing(["all", *universes]),
         listing(indices.columns) or "the equal-weighted universe",
     )  # fmt: skip
     return load_panel(out)

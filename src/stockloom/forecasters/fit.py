@@ -10,9 +10,9 @@ import torch
 from stockloom.augmenters.base import Augmenter
 from stockloom.errors import require_range
 from stockloom.factors.windows import Batch, SampleObjective, Samples
-from stockloom.forecasters.backbones import Backbone, OwnModule, Relative
+from stockloom.forecasters.backbones import Backbone
 from stockloom.forecasters.classical import Classical
-from stockloom.forecasters.networks import Ensemble
+from stockloom.forecasters.wrappers import Ensemble, OwnModule, Relative
 from stockloom.progress import progress
 from stockloom.training import (
     Schedule,

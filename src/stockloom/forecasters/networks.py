@@ -3,25 +3,11 @@
 from collections.abc import Callable
 from typing import Any
 
-import torch
-from torch import nn
-
 from stockloom.errors import InputError, require_choice
-from stockloom.forecasters.backbones import (
-    ALSTM,
-    GRU,
-    LSTM,
-    MLP,
-    SFM,
-    Backbone,
-    DayMLP,
-    Relative,
-    ShakeShake,
-    Shape,
-    Transformer,
-)
+from stockloom.forecasters.backbones import ALSTM, GRU, LSTM, MLP, SFM, Backbone, DayMLP, Shape, Transformer
 from stockloom.forecasters.classical import BoostedTrees, Classical, Ridge
 from stockloom.forecasters.relational import GAT, HIST, MTMD
+from stockloom.forecasters.wrappers import Ensemble, Relative, ShakeShake
 from stockloom.resources import load_preset
 
 NETWORKS: dict[str, Callable[[Shape], Backbone]] = {
@@ -39,21 +25,6 @@ NETWORKS: dict[str, Callable[[Shape], Backbone]] = {
     "transformer": Transformer,
 }
 BACKBONES = (*NETWORKS, "ensemble")
-
-
-class Ensemble(Backbone):
-    """The mean of its members' scores, which all estimate the same rank."""
-
-    def __init__(self, members: list[Backbone]) -> None:
-        super().__init__()
-        self.members = nn.ModuleList(members)
-        self.cross_sectional = any(member.cross_sectional for member in members)
-
-    def parts(self) -> list[Backbone]:
-        return [member for member in self.members if isinstance(member, Backbone)]
-
-    def forward(self, windows: torch.Tensor, groups: torch.Tensor) -> torch.Tensor:
-        return torch.stack([member(windows, groups) for member in self.members]).mean(0)
 
 
 def recipe(backbone: str, overrides: dict[str, Any] | None = None) -> dict[str, Any]:

@@ -56,5 +56,5 @@ def rank(
     ranking = Ranking(scores, None if held is None else make_orders(today, held, source.bars, top, drop))
     for path, table in zip(paths, ranking, strict=False):
         write_table(table, path, overwrite)
-        log.info("Wrote %s.", path)
+        log.info("Wrote %s.", path.name)
     return ranking

@@ -16,7 +16,8 @@ from stockloom.forecasters.backbones import Backbone
 from stockloom.forecasters.fit import fit_network, score_samples
 from stockloom.forecasters.forecaster import Forecaster, sizes_of
 from stockloom.forecasters.networks import BACKBONES, build_network, recipe, uses_sectors
-from stockloom.outputs import SCRATCH, OutputFolder, PathLike, fingerprint, process_rank
+from stockloom.outputs import SCRATCH, OutputFolder, PathLike, fingerprint
+from stockloom.processes import process_rank
 from stockloom.progress import log
 from stockloom.training import get_accelerator, seeded, weights_digest, write_loss_log
 

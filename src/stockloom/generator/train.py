@@ -15,9 +15,10 @@ from stockloom.generator.encodings import CLOSES, RANGES, WHOLE_BARS, Encoding, 
 from stockloom.generator.history import History
 from stockloom.generator.model import PriceConfig, PriceTransformer
 from stockloom.generator.pipeline import PriceGenerationPipeline, keep_usable, read_histories
-from stockloom.outputs import SCRATCH, OutputFolder, PathLike, fingerprint, process_rank
+from stockloom.outputs import SCRATCH, OutputFolder, PathLike, fingerprint
 from stockloom.prices.options import INFER, ReadOptions
 from stockloom.prices.sources import Source
+from stockloom.processes import process_rank
 from stockloom.resources import load_preset
 from stockloom.training import Objective, Schedule, seeded, train, weights_digest, write_loss_log
 

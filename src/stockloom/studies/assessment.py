@@ -1,4 +1,4 @@
-"""Whether a generator's forecasts can be trusted: its scores beside the baselines', and a verdict."""
+"""Whether a generator's forecasts can be trusted: its scores beside the baselines'."""
 
 from typing import Any
 
@@ -16,10 +16,9 @@ from stockloom.metrics.paths import INTERVALS, stylized_facts
 from stockloom.metrics.significance import BLOCK_DAYS, Estimate, estimate_mean
 from stockloom.prices.markets import infer_market
 from stockloom.progress import log, progress
-from stockloom.studies.verdict import spell, versus
+from stockloom.studies.assessment_verdict import COPY_DAYS, assessment_verdict, coverage_sentence, gain_sentence
 from stockloom.studies.walk_forward import (
     BASE,
-    HORIZONS,
     LONGEST,
     MODEL,
     FittedStock,
@@ -29,8 +28,6 @@ from stockloom.studies.walk_forward import (
 )
 from stockloom.trading.rules import price_limits
 
-COPY_DAYS = 8
-COVERAGE_TOLERANCE = 0.02
 RECENT_DAYS = 500
 
 
@@ -122,62 +119,6 @@ def copied_share(
     }
 
 
-def coverage_sentence(coverage: dict[str, Estimate], when: str) -> str:
-    misses = [
-        np.sign(found["mean"] - level)
-        for level, found in zip(INTERVALS, coverage.values(), strict=True)
-        if not found["low"] <= level <= found["high"] and abs(found["mean"] - level) > COVERAGE_TOLERANCE
-    ]
-    judged = (
-        "as they should, within noise"
-        if not misses
-        else "so they are too narrow"
-        if min(misses) < 0
-        else "so they are too wide"
-    )
-    if np.isinf(coverage["50%"]["low"]):
-        judged = "on too few days to judge"
-    shares = ", ".join(f"{found['mean']:.0%}" for found in coverage.values())
-    return f"{when}, its 50%, 80% and 95% intervals held {shares} of outcomes, {judged}."
-
-
-def _gain_sentence(row: dict[str, Any], other: str) -> str:
-    sentence = f"In likelihood the generator {versus(row['gain'])} {other}: {spell(row['gain'])} nats a day."
-    if versus(ordinary := row["gain_on_ordinary_days"]) == versus(row["gain"]):
-        return sentence
-    return f"{sentence} Without unchanged and price-limit days it {versus(ordinary)} it: {spell(ordinary)}."
-
-
-def _verdict(
-    likelihood: list[dict[str, Any]], paths: list[dict[str, Any]], copies: dict[str, float] | None
-) -> list[str]:
-    sentences = []
-    if likelihood:
-        rows = {row["model"]: row for row in likelihood}
-        best = max(BASELINES, key=lambda name: rows[name]["log_density"])
-        sentences += [
-            _gain_sentence(rows[best], f"the best classical model, {best}"),
-            _gain_sentence(rows[BASE], "its own untrained base"),
-            coverage_sentence(rows[MODEL]["coverage"], "At 1 day"),
-        ]
-    cells = {(row["horizon"], row["model"]): row for row in paths}
-    outcomes = ", ".join(
-        f"{versus(cells[days, 'GARCH-t']['gain'])} GARCH-t at {days} day{'s' * (days > 1)}" for days in HORIZONS
-    )
-    sentences += [
-        f"In pinball loss it {outcomes}.",
-        coverage_sentence(cells[LONGEST, MODEL]["coverage"], f"At {LONGEST} days"),
-    ]
-    if copies is None:
-        return [*sentences, "Copying was not checked: these prices hold no day of the training period."]
-    if copies["generated"] > 2 * copies["real"] + 0.001:
-        return [
-            *sentences,
-            f"It copies: {copies['generated']:.1%} of its {COPY_DAYS}-day stretches are in the training period.",
-        ]
-    return [*sentences, "It does not copy stretches of these stocks' training days."]
-
-
 def _spread(stocks: list[History], count: int) -> list[History]:
     return [stocks[index] for index in np.linspace(0, len(stocks) - 1, min(count, len(stocks))).astype(int)]
 
@@ -230,7 +171,12 @@ def assess_histories(
         "trained_until": pipeline.model.config.last_day,
     }
     facts = {name: stylized_facts(drawn.returns[name]) for name in ("real", MODEL, "GJR-GARCH-t", "random walk")}
-    results = {"verdict": _verdict(likelihood, rows, copies), "setup": setup, "likelihood": likelihood, "paths": rows}
+    results = {
+        "verdict": assessment_verdict(likelihood, rows, copies),
+        "setup": setup,
+        "likelihood": likelihood,
+        "paths": rows,
+    }
     return results | {"stylized_facts": facts, "copies": copies}, tables | {"forecasts": drawn.scores}
 
 
@@ -257,7 +203,7 @@ def recent_verdict(pipeline: PriceGenerationPipeline, stocks: list[History]) -> 
     when = f"One day ahead, on {days['date'].nunique()} recent days that it never saw"
     return [
         coverage_sentence(own["coverage"], when),
-        _gain_sentence(ewma, "a Gaussian EWMA forecast"),
-        _gain_sentence(base, "its own untrained base, a classical model with fat tails"),
+        gain_sentence(ewma, "a Gaussian EWMA forecast"),
+        gain_sentence(base, "its own untrained base, a classical model with fat tails"),
         advice,
     ]

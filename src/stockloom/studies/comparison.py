@@ -20,11 +20,13 @@ from stockloom.forecasters.fit import score_samples
 from stockloom.forecasters.forecaster import score_table
 from stockloom.forecasters.networks import BACKBONES
 from stockloom.forecasters.train import editor_digest
-from stockloom.outputs import SCRATCH, fingerprint, process_rank, wait_for_everyone, write_json, write_table
+from stockloom.outputs import SCRATCH, fingerprint, write_json, write_table
+from stockloom.processes import process_rank, wait_for_everyone
 from stockloom.progress import log, progress
 from stockloom.studies.arms import ARMS, NEEDS_GRADIENTS, NEEDS_OTHER_STOCKS, TARGET, Arm
+from stockloom.studies.design import Design, OwnBackbone
 from stockloom.studies.diagnostics import diagnose, loss_by_date
-from stockloom.studies.fold import Design, Fold, OwnBackbone
+from stockloom.studies.fold import Fold
 from stockloom.studies.judging import Judge, paired_gain, tabulate
 from stockloom.studies.verdict import comparison_verdict
 from stockloom.trading.backtest import Strategy

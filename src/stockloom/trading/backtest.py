@@ -149,8 +149,10 @@ class Market:
             "Qlib's rules" if strategy.qlib else "price limits by board" if self.name == "cn" else "no price limits"
         )
         often = f"every {strategy.rebalance} days" if strategy.rebalance > 1 else "daily"
+        every_stock = terms.top >= self.universe.sum(1).max()
+        note = " (that is every stock, so the scores choose nothing: lower --top)" if every_stock else ""
         parts = [
-            f"Top {terms.top}, drop {terms.drop}, {often}",
+            f"Top {terms.top}{note}, drop {terms.drop}, {often}",
             f"market {self.name}, {limits}",
             f"costs {terms.buy_cost:.2%} to buy and {terms.sell_cost:.2%} to sell",
         ]
