@@ -4,7 +4,7 @@ import sys
 
 import pytest
 from huggingface_hub import DatasetCard, ModelCard
-from support import FIXTURES, ROOT, SMALL_EDITOR, SMALL_FORECASTER, as_options
+from support import FIXTURES, ROOT, SMALL_EDITOR, SMALL_FORECASTER, as_options, python
 
 import stockloom as sl
 from stockloom import resources
@@ -76,6 +76,13 @@ def test_the_other_commands_run_and_a_failure_is_one_message(examples, run):
     assert not run("assess", "prices.csv", "--forecasts", 10, "--paths", 40, "--max-stocks", 2, "--out", "assessed")
     failure = run("train", "forecaster", "panel", "--universe", "csi300", "--out", "m", *as_options(SMALL_FORECASTER))
     assert failure == "Error: Unknown universe 'csi300'. Choose from: all." and not list(examples.glob("m*"))
+
+
+def test_a_terminal_shows_activity_and_a_pipe_still_gets_the_report(examples):
+    sl.simulate_market(6, 520).truth.to_csv("scores.csv", index=False)
+    command = ("-m", "stockloom", "backtest", "scores.csv", "prices.csv", "--out", "b")
+    done = python(*command, TTY_COMPATIBLE="1", TERM="xterm")
+    assert "stockloom backtest" in done.stderr and "Report: b" in done.stdout and "Report:" not in done.stderr
 
 
 @pytest.mark.parametrize("kind", ["editor", "forecaster", "generator", "panel"])

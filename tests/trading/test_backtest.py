@@ -79,6 +79,11 @@ def test_a_blocked_sale_frees_no_slot_and_a_limit_down_stock_can_be_bought():
     assert result.daily["holdings"].max() == 1
 
 
+def test_holding_every_stock_is_pointed_out():
+    closes, scores = {"A": [10.0] * 5, "B": [20.0] * 5}, {"A": [1] * 5, "B": [0] * 5}
+    assert ["every stock" in run(closes, scores, top).market.describe() for top in (1, 2)] == [False, True]
+
+
 def test_a_delisted_stock_is_closed_out():
     result = run({"A": [10, 10, 9, None, None], "B": [10] * 5}, {"A": [2, 2, 2, None, None], "B": [1] * 5})
     assert result.trades["reason"][1].startswith("delisted") and result.holdings[-1, 0] == 0
