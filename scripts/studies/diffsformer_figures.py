@@ -61,7 +61,7 @@ def merged(work, table):
 
 
 def draw_results(work, returns, seeds):
-    daily = merged(work, "csi300")[1].dropna(subset="excess")
+    daily = merged(work, "csi300-paper-label")[1].dropna(subset="excess")
     for (arm, title), colour in zip({"target": "target only", "editor": "editor"}.items(), PALETTE[1:], strict=False):
         means = daily[daily["arm"] == arm].groupby(["trade_date", "backbone"])["excess"].mean().unstack()
         returns.plot(100 * means.cumsum(), color=colour, linewidth=0.4, alpha=0.5)
@@ -115,7 +115,7 @@ def main():
         "results": Plot("", lambda *panels: draw_results(work, *panels), 2, height=3.6),
         "training": Plot("", lambda *panels: draw_training(work, *panels), 2),
         "windows": Plot("", lambda *panels: draw_windows(work, *panels), 4, 4, 2.6),
-        "data": diagnostic_sections(merged(work, "csi300")[0]["editor"])[-1].plot,
+        "data": diagnostic_sections(merged(work, "rivals")[0]["editor"])[-1].plot,
     }
     for name, plot in plots.items():
         plot.save(FIGURES / f"editor-{name}.png", dpi=100)

@@ -12,7 +12,6 @@ PERIODS = {
     "paper": ("2020-04-01", "2022-09-30"),
 }
 FIRST, SEQUENTIAL, BY_DATE = ["mlp", "gru"], ["lstm", "alstm", "sfm", "transformer"], ["gat", "hist", "mtmd"]
-HALF_BUDGET = {"windows": 500_000, "batch_size": 512}
 ALL_LEVELS = {"trained_steps": 1000}
 SUBSAMPLE = 100_000
 PAPER_SUBSAMPLE = 20_000
@@ -39,6 +38,10 @@ class Part:
 
 def edited(name, title, editor=None, **edit):
     return Arm(name, title, "editor", editor_settings=editor or {}, edit=edit)
+
+
+def trained_on(universe):
+    return Arm(f"from-{universe}", f"editor trained on {universe}", "editor", editor_universe=universe)
 
 
 def tuned(method, **settings):
@@ -115,9 +118,10 @@ TABLES = {
         Part(BY_DATE, ["editor"], scarce=True),
     ],
     "classical": [Part(["ridge", "lightgbm"], ["editor", "source"], 1)],
-    "csi800": nine(universe="csi800", settings=HALF_BUDGET),
-    "csi300-paper-label": nine(8, label="paper", settings=HALF_BUDGET),
-    "csi800-paper-label": nine(universe="csi800", label="paper", settings=HALF_BUDGET),
+    "classical-scarce": [Part(["ridge", "lightgbm"], ["editor", "source"], 1, scarce=True)],
+    "csi800": nine(universe="csi800"),
+    "csi300-paper-label": nine(8, label="paper"),
+    "csi800-paper-label": nine(universe="csi800", label="paper"),
     "rivals": on_mlp(
         ["editor", "noise", "shake", "source", LONG_SOURCE, "finetune", "pseudo", "placebo"],
         ["timevae", "quantgan", "coscigan"],
@@ -150,11 +154,9 @@ TABLES = {
             edited("none", "no condition", {"label_condition": False, "sector_condition": False}),
             edited("generated", "label generated", {"generate_labels": True}),
         ],
-        [
-            Arm(f"from-{name}", f"editor trained on {name}", "editor", editor_universe=name)
-            for name in ("csi300", "csi800")
-        ],
+        [trained_on("csi300"), trained_on("csi800")],
     ),
+    "csi800-sources": [Part(["mlp"], ["editor", trained_on("csi800"), "finetune"], universe="csi800")],
     "paper-preset": on_mlp(
         [
             Arm("real-once", "no edits", "target", edit_once=PAPER_SUBSAMPLE),

@@ -49,6 +49,7 @@ PAPER_CORRELATIONS = {
         "sfm": (0.0385, 0.0365, 0.0485, 0.0487),
         "gat": (0.0379, 0.0397, 0.0483, 0.0483),
         "alstm": (0.0316, 0.0383, 0.0418, 0.0492),
+        "transformer": (0.0423, 0.0426, 0.0573, 0.0556),
     },
 }
 # Its Tables 3, 4, 5 and 7, on the Transformer: excess return, and Wasserstein distance where it gives one.
@@ -67,6 +68,7 @@ PAPER_ABLATIONS = {
     "from-csi800": "27.9%",
     "finetune": "24.3%",
 }
+PAPER_CSI800_ABLATIONS = {"target": "17.5%", "editor": "19.0%", "from-csi800": "17.9%", "finetune": "16.4%"}
 STUDIES = {
     "csi300": "CSI300",
     "scarce": "CSI300, scarce",
@@ -136,7 +138,9 @@ def returns(table):
         if paper:
             percent = [100 * value for value in paper]
             theirs = arrow(percent[:2], ".1f"), f"{paper[2]:g}", arrow(percent[3:5], ".1f"), arrow(paper[5:], ".3f")
-        chances = (f"{edited[key]:.3f}" for key in ("p_value_over_seeds", "p_value"))
+        chances = (
+            "<0.001" if edited[key] < 1e-3 else f"{edited[key]:.3f}" for key in ("p_value_over_seeds", "p_value")
+        )
         yield name, " → ".join(excess), *chances, best, both(control, edited, "weighted_ic", ".3f"), *theirs
 
 
@@ -148,29 +152,34 @@ def extremes():
         yield title, *(f"{error:.3f} ({error**0.5:.3f})" for error in errors)
 
 
-def arms(table, control="target"):
+def arms(table):
     result = load_result(table)
-    over = "Gain" if control == "target" else f"Gain over the {control}"
-    yield "Arm", "RankIC", f"{over} [95% interval]", "Excess", "IR", "Wasserstein / KL / JS", "Imprint", "Paper"
-    real = result["windows"]["real"]
+    paper = {"csi800-sources": PAPER_CSI800_ABLATIONS, "paper-preset": {}}.get(table, PAPER_ABLATIONS)
+    yield "Arm", "RankIC", "Gain [95% interval]", "Excess", "IR", "Wasserstein / KL / JS", "Imprint", "Paper"
     for row in result["rows"]:
-        name = row["arm"]
-        gain, made = result[f"over_{control}"].get(name), real if name == "target" else result["windows"].get(name)
-        windows = (
-            (f"{made['wasserstein']:.2f} / {made['kl']:.3f} / {made['js']:.3f}", f"{made['imprint']:.2f}")
-            if made
-            else ("", "")
-        )
-        own = f"{row['rank_ic']:.4f}", spell(gain["rank_ic"]) if gain else "", f"{row['paper_excess']:.1%}"
-        yield result["arms"][name], *own, f"{row['information_ratio']:.2f}", *windows, PAPER_ABLATIONS.get(name, "")
+        name, windows = row["arm"], ("", "")
+        if made := result["windows"].get("real" if name == "target" else name):
+            windows = f"{made['wasserstein']:.2f} / {made['kl']:.3f} / {made['js']:.3f}", f"{made['imprint']:.2f}"
+        gain = "" if name == "target" else spell(result["over_target"][name]["rank_ic"])
+        own = f"{row['rank_ic']:.4f}", gain, f"{row['paper_excess']:.1%}", f"{row['information_ratio']:.2f}"
+        yield result["arms"][name], *own, *windows, paper.get(name, "")
+
+
+def leads():
+    yield "Arm", "Its RankIC less the editor's [95% interval]"
+    result = load_result("rivals")
+    for name, gains in result["over_editor"].items():
+        yield result["arms"][name], spell(gains["rank_ic"])
 
 
 def classical():
-    yield "Backbone", "Arm", "RankIC", "Gain [95% interval]"
-    result = load_result("classical")
-    for row in result["rows"]:
-        gain = spell(row["rank_ic_gain"]) if "rank_ic_gain" in row else ""
-        yield row["backbone"], result["arms"][row["arm"]], f"{row['rank_ic']:.4f}", gain
+    yield "Backbone", "Arm", "RankIC", "Gain [95% interval]", "Scarce: RankIC", "Scarce: gain"
+    titles, scarce = load_result("classical")["arms"], cells("classical-scarce")
+    for (backbone, arm), whole in cells("classical").items():
+        figures = []
+        for row in (whole, scarce[backbone, arm]):
+            figures += f"{row['rank_ic']:.4f}", "" if arm == "target" else spell(row["rank_ic_gain"])
+        yield backbone, titles[arm], *figures
 
 
 def best():
