@@ -1,3 +1,4 @@
+import os
 import re
 import shlex
 import sys
@@ -76,6 +77,17 @@ def test_the_other_commands_run_and_a_failure_is_one_message(examples, run):
     assert not run("assess", "prices.csv", "--forecasts", 10, "--paths", 40, "--max-stocks", 2, "--out", "assessed")
     failure = run("train", "forecaster", "panel", "--universe", "csi300", "--out", "m", *as_options(SMALL_FORECASTER))
     assert failure == "Error: Unknown universe 'csi300'. Choose from: all." and not list(examples.glob("m*"))
+
+
+def test_shipped_models_need_only_a_file_and_never_replace_their_last_output(examples, run):
+    sl.simulate_market(12, 100, since="2020-03-31").prices.to_csv("fresh.csv", index=False)
+    for command, written in (
+        (("generate", "prices/" + min(os.listdir("prices")), "--paths", 50), "paths/report.html"),
+        (("rank", "forecaster-cn-2020", "fresh.csv"), "scores.csv"),
+    ):
+        assert not run(*command)
+        first = (examples / written).read_bytes()
+        assert "--overwrite" in run(*command) and (examples / written).read_bytes() == first
 
 
 def test_a_terminal_shows_activity_and_a_pipe_still_gets_the_report(examples):

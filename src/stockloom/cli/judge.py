@@ -1,5 +1,6 @@
 """Commands that use models and judge them."""
 
+from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
@@ -55,7 +56,7 @@ def compare(
 def rank(
     model: Annotated[str, Argument(help="A forecaster: a folder, a Hub id or forecaster-cn-2020.")],
     prices: Annotated[list[str], Argument(help="Fresh prices, or a panel.")],
-    out: shared.Out,
+    out: shared.Out = Path("scores.csv"),
     since: Annotated[
         str | None, Option(metavar="DATE", help="Score every day from this one, not only the latest.")
     ] = None,
@@ -120,7 +121,7 @@ def backtest(
 @app.command()
 def generate(
     prices: shared.Prices,
-    out: shared.Out,
+    out: shared.Out = Path("paths"),
     model: shared.Generator = None,
     horizon: Annotated[int, Option(help="Trading days ahead.")] = 20,
     paths: Annotated[int, Option(help="Paths of each stock.")] = 1000,
