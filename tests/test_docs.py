@@ -1,4 +1,3 @@
-import os
 import re
 import shlex
 import sys
@@ -82,7 +81,7 @@ def test_the_other_commands_run_and_a_failure_is_one_message(examples, run):
 def test_shipped_models_need_only_a_file_and_never_replace_their_last_output(examples, run):
     sl.simulate_market(12, 100, since="2020-03-31").prices.to_csv("fresh.csv", index=False)
     for command, written in (
-        (("generate", "prices/" + min(os.listdir("prices")), "--paths", 50), "paths/report.html"),
+        (("generate", min(examples.glob("prices/*")), "--paths", 50), "paths/report.html"),
         (("rank", "forecaster-cn-2020", "fresh.csv"), "scores.csv"),
     ):
         assert not run(*command)
