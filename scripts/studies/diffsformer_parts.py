@@ -12,6 +12,7 @@ PERIODS = {
     "paper": ("2020-04-01", "2022-09-30"),
 }
 FIRST, SEQUENTIAL, BY_DATE = ["mlp", "gru"], ["lstm", "alstm", "sfm", "transformer"], ["gat", "hist", "mtmd"]
+HALF_BUDGET = {"windows": 500_000, "batch_size": 512}
 ALL_LEVELS = {"trained_steps": 1000}
 SUBSAMPLE = 100_000
 PAPER_SUBSAMPLE = 20_000
@@ -119,7 +120,7 @@ TABLES = {
     ],
     "classical": [Part(["ridge", "lightgbm"], ["editor", "source"], 1)],
     "classical-scarce": [Part(["ridge", "lightgbm"], ["editor", "source"], 1, scarce=True)],
-    "csi800": nine(universe="csi800"),
+    "csi800": nine(universe="csi800", settings=HALF_BUDGET),
     "csi300-paper-label": nine(8, label="paper"),
     "csi800-paper-label": nine(universe="csi800", label="paper"),
     "rivals": on_mlp(
