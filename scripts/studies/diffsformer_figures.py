@@ -21,6 +21,18 @@ from stockloom.training import Schedule, seeded, train
 
 HIGHEST_STEPS = (100, 300, 500, 700, 1000)
 CURVE_STEPS, CURVE_EVERY = 400, 40
+# Matplotlib's own font has no Chinese.
+IN_ENGLISH = {
+    "非银金融": "non-bank finance",
+    "有色金属": "non-ferrous metals",
+    "医药生物": "medicine",
+    "房地产": "real estate",
+    "采掘": "mining",
+    "电子": "electronics",
+    "计算机": "computers",
+    "化工": "chemicals",
+    "传媒": "media",
+}
 
 
 class Watched(Denoising):
@@ -82,7 +94,8 @@ def draw_training(work, by_date, curves):
         losses = results["diagnostics"]["loss_by_date"][arm]
         by_date.plot(pd.to_datetime(list(losses)), list(losses.values()), color=colour, label=results["arms"][arm])
     by_date.set(title="The MLP's loss on unedited training windows, by quarter")
-    by_date.legend()
+    by_date.set_ylim(top=1.25)
+    by_date.legend(loc="upper left")
     steps = np.arange(CURVE_EVERY, CURVE_STEPS + 1, CURVE_EVERY)
     for row, colour in zip(load_result("loss-curves")["rows"], PALETTE, strict=False):
         curves.plot(steps, row["losses"], color=colour, label=f"trained up to step {row['trained_steps']}")
@@ -103,6 +116,13 @@ def draw_windows(work, *panels):
     panels[-1].set(title="R² of the factors and the label", ylim=(0, 1))
 
 
+def data_plot(work):
+    results = merged(work, "rivals")[0]["editor"]
+    sectors = results["diagnostics"]["sectors"]
+    sectors["falls"] = pd.DataFrame(sectors["falls"]).rename(IN_ENGLISH).to_dict()
+    return diagnostic_sections(results)[-1].plot
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("panel")
@@ -115,7 +135,7 @@ def main():
         "results": Plot("", lambda *panels: draw_results(work, *panels), 2, height=3.6),
         "training": Plot("", lambda *panels: draw_training(work, *panels), 2),
         "windows": Plot("", lambda *panels: draw_windows(work, *panels), 4, 4, 2.6),
-        "data": diagnostic_sections(merged(work, "rivals")[0]["editor"])[-1].plot,
+        "data": data_plot(work),
     }
     for name, plot in plots.items():
         plot.save(FIGURES / f"editor-{name}.png", dpi=100)

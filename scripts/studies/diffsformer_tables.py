@@ -95,14 +95,15 @@ def both(control, edited, key, style=".4f"):
     return arrow((control[key], edited[key]), style)
 
 
-def editing_gains():
-    yield "Study", "RankIC", "Gain [95% interval]", "Backbones ahead", "Gain in excess return", "In the paper's measure"
-    for table, title in STUDIES.items():
+def editing_gains(*tables):
+    returns = "Gain in excess return, after costs", "Before costs"
+    yield "Study", "RankIC", "Gain [95% interval]", "Backbones ahead", *returns
+    for table in tables or STUDIES:
         found, gains = pairs(table), load_result(table)["over_target"]["editor"]
         means = [np.mean([pair[side]["rank_ic"] for pair in found]) for side in (1, 2)]
         ahead = sum(edited["rank_ic"] > control["rank_ic"] for _, control, edited in found)
         returns = (spell(gains[key], "+.1%") for key in ("excess", "paper_excess"))
-        yield title, arrow(means), spell(gains["rank_ic"]), f"{ahead} of {len(found)}", *returns
+        yield STUDIES[table], arrow(means), spell(gains["rank_ic"]), f"{ahead} of {len(found)}", *returns
 
 
 def correlations(table):
