@@ -96,7 +96,7 @@ def both(control, edited, key, style=".4f"):
 
 
 def editing_gains(*tables):
-    returns = "Gain in excess return, after costs", "Before costs"
+    returns = "Gain in excess return, after costs", "Before costs, over the index"
     yield "Study", "RankIC", "Gain [95% interval]", "Backbones ahead", *returns
     for table in tables or STUDIES:
         found, gains = pairs(table), load_result(table)["over_target"]["editor"]
