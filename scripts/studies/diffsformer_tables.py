@@ -96,8 +96,8 @@ def both(control, edited, key, style=".4f"):
 
 
 def editing_gains(*tables):
-    returns = "Gain in excess return, after costs", "Before costs, over the index"
-    yield "Study", "RankIC", "Gain [95% interval]", "Backbones ahead", *returns
+    measures = "Gain in excess return, after costs", "Before costs, over the index"
+    yield "Study", "RankIC", "Gain [95% interval]", "Backbones ahead", *measures
     for table in tables or STUDIES:
         found, gains = pairs(table), load_result(table)["over_target"]["editor"]
         means = [np.mean([pair[side]["rank_ic"] for pair in found]) for side in (1, 2)]
