@@ -68,7 +68,9 @@ def editor(data, work, out):
         sectors=data / "stocknet" / "sectors.csv",
         overwrite=True,
     )
-    result = sl.compare(panel, ("2016-01-01", "2017-09-01"), work / "stocknet-compare", editor=out, top=10, drop=10)
+    result = sl.compare(
+        panel, ("2016-01-01", "2017-09-01"), work / "stocknet-compare", editor=out, transfer=True, top=10, drop=10
+    )
     method = (
         "RankIC is on StockNet (Xu and Cohen; 88 large US stocks), a market that this editor has not seen: forecasters "
         "trained until 2015 and tested from 2016 to 2017-09-01, three seeds, by `stockloom compare`."

@@ -85,6 +85,12 @@ def test_a_failed_push_says_what_to_do(hub, client, repo, token, message):
     assert all(len(repo["commits"]) == 1 for repo in hub.repos.values())
 
 
+def test_a_public_push_to_a_private_repo_is_refused(hub, client):
+    hub.repos["me/closed"] = {"private": True, "commits": {"0" * 40: {}}}
+    done = client("-m", "stockloom", "push", SAVED / "forecaster", "me/closed", "--public")
+    assert done.returncode == 1 and "is private" in done.stderr and len(hub.repos["me/closed"]["commits"]) == 1
+
+
 def test_a_training_script_pushes_and_a_missing_repo_is_named(hub, client, panel, tmp_path):
     options = [
         "--backbone",

@@ -26,7 +26,7 @@ def objectives(folder):
     from stockloom.editor.objectives import Denoising
     from stockloom.forecasters.fit import Forecasting
     from stockloom.forecasters.networks import build_network, recipe
-    from stockloom.generator.pipeline import read_histories
+    from stockloom.generator.reading import read_histories
     from stockloom.generator.train import NextCharacter
     from stockloom.resources import load_preset
 
@@ -41,7 +41,7 @@ def objectives(folder):
     yield "editor, default preset", Denoising(editor, samples, 128, 0.1)
     yield "editor, paper preset", Denoising(paper_editor(samples), samples, 256, 0.1)
     model = sl.PriceGenerationPipeline.from_pretrained().model
-    stocks = read_histories(sl.simulate_market(20).prices, model.encoding)
+    stocks = read_histories(sl.simulate_market(20).prices, model.encoding)[0]
     yield "generator", NextCharacter(model, model.encoding, stocks, load_preset("generator", "default"))
 
 

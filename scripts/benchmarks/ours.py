@@ -125,7 +125,7 @@ def paths(folder, count, method):
     """The slow methods are timed on a few paths, and scaled up."""
     import torch
 
-    from stockloom.generator.pipeline import read_histories
+    from stockloom.generator.reading import read_histories
     from stockloom.generator.sampling import prompt_of
 
     prices = pd.read_parquet(folder / "prices.parquet", filters=[("symbol", "==", "SIM0000")])
@@ -133,7 +133,7 @@ def paths(folder, count, method):
     if method == "pipeline":
         return best_of(3, lambda: pipe(prices, 20, count, seed=0).paths)[0]
     model, rows = pipe.model, min(count, 250 if method == "generate" else 16)
-    encoded = model.encoding.encode(read_histories(prices, model.encoding)[0], 7)
+    encoded = model.encoding.encode(read_histories(prices, model.encoding)[0][0], 7)
     prompts = torch.from_numpy(prompt_of(model, encoded, None).astype(int)).repeat(rows, 1)
 
     @torch.no_grad()

@@ -37,7 +37,7 @@ BLENDS = {
 def judge_on(panel, period, universe):
     """A function from tables of scores to the daily figures of their mean."""
     rows = np.flatnonzero(sample_rows(panel.bars, 8, *PERIODS[period]) & panel.members(universe))
-    judge, keys = Judge(panel, rows, Strategy(market=panel.market), universe, None), panel.bars.take(rows).keys()
+    judge, keys = Judge(panel, rows, Strategy(), universe, None), panel.bars.take(rows).keys()
     return lambda *tables: judge.daily(np.mean([keys.merge(table, "left")["score"] for table in tables], 0))
 
 

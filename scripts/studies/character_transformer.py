@@ -20,7 +20,7 @@ from records import FIGURES, hardware, save_result
 
 from stockloom.generator.encodings import PlainNumbers
 from stockloom.generator.history import History
-from stockloom.generator.pipeline import read_histories
+from stockloom.generator.reading import read_histories
 from stockloom.generator.text import SPACE, GrammarConstraint
 from stockloom.generator.train import fit_generator
 from stockloom.reports.page import STYLE
@@ -64,7 +64,7 @@ def datasets(prices, held_out):
     stocks, (mastercard,) = (
         [
             history[np.searchsorted(history.dates, np.datetime64("2011-01-01")) :]
-            for history in read_histories(source, PlainNumbers("raw"))
+            for history in read_histories(source, PlainNumbers("raw"))[0]
         ]
         for source in (prices, held_out)
     )

@@ -14,7 +14,7 @@ import pandas as pd
 from records import hardware, save_result
 
 import stockloom as sl
-from stockloom.generator.pipeline import read_histories
+from stockloom.generator.reading import read_histories
 from stockloom.metrics.paths import pinball_loss
 from stockloom.studies.assessment import mean_by_date
 
@@ -54,7 +54,7 @@ def main():
         sl.assess(arguments.prices, "2015-01-01", out, max_stocks=200, forecasts=1500, paths=128, show=True)
     results = json.loads((out / "results.json").read_text())
     del results["verdict"]
-    stocks = {history.symbol: history for history in read_histories(arguments.prices, pipe.model.encoding)}
+    stocks = {history.symbol: history for history in read_histories(arguments.prices, pipe.model.encoding)[0]}
     results["paths"] += chronos_rows(pd.read_parquet(out / "forecasts.parquet"), stocks, arguments.peers)
     save_result(f"generator-{arguments.name}", {"hardware": hardware()} | results)
 

@@ -2,13 +2,16 @@
 
 import json
 import re
+import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from stockloom.dates import as_day
 from stockloom.errors import InputError, listing
+from stockloom.integrity import checksums, damaged, require_intact
 from stockloom.outputs import MANIFEST, PathLike, read_manifest, write_manifest
 from stockloom.progress import log
 from stockloom.resources import PACKAGE, resource
@@ -56,7 +59,20 @@ def locate(name: PathLike, kind: str, options: dict[str, Any] | None = None) -> 
     elif not folder.exists():
         ours = [key for key, path in shipped.items() if read_manifest(path)["kind"] == kind]
         raise InputError(f"There is no {kind} at {name}." + (f" Shipped ones: {listing(ours)}." if ours else ""))
-    return folder, read_manifest(folder, kind)
+    return folder, _checked_manifest(folder, kind)
+
+
+def _checked_manifest(folder: Path, kind: str) -> dict[str, Any]:
+    manifest = read_manifest(folder, kind)
+    try:
+        last_day = manifest["facts"].get("last_day") if kind == "generator" else manifest["facts"]["last_day"]
+        if last_day is not None or kind != "generator":  # an untrained generator has seen no day
+            as_day(last_day)
+    except (KeyError, TypeError, AttributeError, InputError) as error:
+        raise damaged(folder, f"{MANIFEST} does not give the last day seen") from error
+    with opening(folder):
+        require_intact(folder, manifest.get("checksums", {}))
+    return manifest
 
 
 @contextmanager
@@ -67,16 +83,22 @@ def opening(folder: Path) -> Iterator[None]:
     except InputError:
         raise
     except Exception as error:
-        raise InputError(
-            f"{folder} is damaged or incomplete ({_first_line(error)}). Copy, download or make it again."
-        ) from error
+        raise damaged(folder, _first_line(error)) from error
 
 
-def write_card(folder: Path, kind: str, facts: dict[str, Any]) -> None:
-    """Write the manifest, and the card that is made from it."""
+def write_model_card(folder: Path, kind: str, facts: dict[str, Any], weights: Iterable[Path]) -> None:
+    """Finish a saved model, whose `weights` files are written."""
+    weights = list(weights)
+    write_card(folder, kind, facts, checksums(folder, weights))
+    for path in weights:  # safetensors writes files that only their owner can read
+        shutil.copymode(folder / MANIFEST, path)
+
+
+def write_card(folder: Path, kind: str, facts: dict[str, Any], sums: dict[str, str]) -> None:
+    """Write the manifest with the checksums `sums`, and the card that is made from it."""
     from jinja2 import Environment, FileSystemLoader
 
-    write_manifest(folder, kind, facts=facts)
+    write_manifest(folder, kind, facts=facts, checksums=sums)
     templates = Environment(
         loader=FileSystemLoader(resource("model_cards")), trim_blocks=True, keep_trailing_newline=True
     )
@@ -94,11 +116,18 @@ def push(folder: PathLike, repo: str, public: bool = False, token: str | None = 
     manifest = read_manifest(folder)
     if manifest["kind"] not in ("editor", "forecaster", "generator", "panel"):
         raise InputError(f"{folder} is of kind '{manifest['kind']}'. Only models and panels can be pushed.")
+    _checked_manifest(folder, manifest["kind"])
     api, repo_type = HfApi(token=token), _repo_type(manifest["kind"])
     files = manifest.get("files") or ["*config.json", "*.safetensors", "model_index.json", "tokenizer.json"]
     try:
         url = api.create_repo(repo, repo_type=repo_type, private=not public, exist_ok=True)
-        if not public and not api.repo_info(url.repo_id, repo_type=repo_type).private:
+        is_private = api.repo_info(url.repo_id, repo_type=repo_type).private
+        if public and is_private:
+            raise InputError(
+                f"{repo} already exists and is private, and a push does not change that. Push without --public, or "
+                "make the repo public in its settings first, which also shows its history."
+            )
+        if not public and not is_private:
             raise InputError(f"{repo} already exists and is public. Pass --public to push there, or choose a new name.")
         patterns = [*files, MANIFEST, "README.md"]
         api.upload_folder(repo_id=url.repo_id, repo_type=repo_type, folder_path=folder, allow_patterns=patterns)

@@ -6,14 +6,15 @@ import math
 import os
 import re
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 
+from stockloom.claims import LOCK_SUFFIX, claimed, input_paths, require_no_input, require_no_link
 from stockloom.errors import InputError
 from stockloom.processes import process_rank, wait_for_everyone
 
@@ -47,6 +48,10 @@ def write_manifest(folder: Path, kind: str, **facts: Any) -> None:
     write_json(folder / MANIFEST, {"kind": kind, "format": FORMAT, **facts})
 
 
+def _stays_inside(name: str) -> bool:
+    return not Path(name).is_absolute() and ".." not in Path(name).parts
+
+
 def read_manifest(folder: Path, kind: str | None = None) -> dict[str, Any]:
     """What a saved folder says of itself. Refuses another kind, a newer format or a damaged file."""
     if not (folder / MANIFEST).is_file():
@@ -54,6 +59,8 @@ def read_manifest(folder: Path, kind: str | None = None) -> dict[str, Any]:
     try:
         manifest = json.loads((folder / MANIFEST).read_text("utf-8"))
         found, version = manifest["kind"], int(manifest["format"])
+        if version < 1 or not all(map(_stays_inside, [*manifest.get("files", []), *manifest.get("checksums", {})])):
+            raise ValueError(manifest)
     except (ValueError, KeyError, TypeError) as error:
         raise InputError(f"{folder / MANIFEST} is damaged. Restore it, or make the folder again.") from error
     if version > FORMAT:
@@ -63,26 +70,61 @@ def read_manifest(folder: Path, kind: str | None = None) -> dict[str, Any]:
     return manifest
 
 
-def require_new_file(path: PathLike, overwrite: bool) -> None:
+def require_same_kind(folder: Path, kind: str) -> None:
+    """Refuse to save one kind of thing over another."""
+    if (folder / MANIFEST).is_file() and (found := read_manifest(folder)["kind"]) != kind:
+        raise InputError(f"{folder} holds a saved {found}, which a {kind} never replaces. Choose another folder.")
+
+
+def require_new_file(path: PathLike, overwrite: bool, inputs: Iterable[object] = ()) -> None:
+    """Refuse a file that may not be written. `inputs` are the arguments of the command that would write it."""
     path = Path(path).expanduser()
     if path.is_dir():
         raise InputError(f"{path} is a folder. Give the name of a file.")
+    require_no_link(path)
+    require_no_input([path], input_paths(inputs))
     if path.exists() and not overwrite:
         raise InputError(f"{path} already exists. Choose another name, or pass --overwrite.")
+
+
+def require_replaceable_table(path: PathLike, own_column: str, overwrite: bool, inputs: Iterable[object] = ()) -> None:
+    """As `require_new_file`, for a command's table. One of another kind, which lacks `own_column`, is not replaced."""
+    path = Path(path).expanduser()
+    require_new_file(path, overwrite, inputs)
+    if not path.exists():
+        return
+    for folder in (folder for folder in path.resolve().parents if (folder / MANIFEST).is_file()):
+        manifest = read_manifest(folder)
+        if path.resolve().relative_to(folder).as_posix() in {MANIFEST, *manifest.get("files", [])}:
+            raise InputError(f"{path} is part of a saved {manifest['kind']}. Choose another name.")
+    columns = table_columns(path)
+    if "symbol" in columns and own_column not in columns:
+        raise InputError(f"{path} holds another kind of table, with no {own_column} column. Choose another name.")
+
+
+def table_columns(path: Path) -> list[str]:
+    """The header of a table that `write_table` could have written, in lower case; empty for any other file."""
+    import pyarrow.parquet as pq
+
+    try:
+        names = pq.read_schema(path).names if path.suffix.lower() == ".parquet" else pd.read_csv(path, nrows=0).columns
+    except ValueError:
+        return []
+    return [name.lower() for name in names]
 
 
 @contextmanager
 def whole_file(path: PathLike, overwrite: bool = False) -> Iterator[Path]:
     """Yield a temporary path that takes the name `path` once it is written."""
     path = Path(path).expanduser()
-    require_new_file(path, overwrite)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    temporary = path.with_name(f".{path.name}.writing")
-    try:
-        yield temporary
-        temporary.replace(path)
-    finally:
-        temporary.unlink(missing_ok=True)
+    with claimed(path):
+        require_new_file(path, overwrite)
+        temporary = path.with_name(f".{path.name}.writing")
+        try:
+            yield temporary
+            temporary.replace(path)
+        finally:
+            temporary.unlink(missing_ok=True)
 
 
 def write_table(table: pd.DataFrame, path: PathLike, overwrite: bool = False) -> None:
@@ -105,41 +147,70 @@ class OutputFolder:
     """A folder that is built as `<out>.partial` and renamed when it is whole.
 
     With a `run` fingerprint the partial folder survives an interruption, the same run resumes in it and any other
-    run is refused. `finished` says that `out` already holds this very run.
+    run is refused. `finished` says that `out` already holds this very run. `overwrite` replaces only a result of the
+    same `kind`, and none of `inputs`, which are the command's arguments.
     """
 
-    def __init__(self, out: PathLike, overwrite: bool = False, run: str | None = None) -> None:
-        self.out, self.overwrite, self.run = Path(out).expanduser().resolve(), overwrite, run
+    def __init__(
+        self,
+        out: PathLike,
+        overwrite: bool = False,
+        run: str | None = None,
+        *,
+        kind: str | None = None,
+        inputs: Iterable[object] = (),
+    ) -> None:
+        self.out = Path(out).expanduser().resolve()
         self.partial = self.out.with_name(self.out.name + ".partial")
-        self.finished = False
+        self.overwrite, self.run, self.kind = overwrite, run, kind
+        self.inputs = list(input_paths(inputs))
         if self.out.is_file():
             raise InputError(f"{out} is a file. Give the name of a folder.")
         if self.out == Path.cwd():
             raise InputError("The output cannot be the current folder. Give the name of a new one.")
-        if self.out.is_dir() and any(self.out.iterdir()):
-            if not (self.out / MANIFEST).is_file():
-                raise InputError(f"{out} holds files that stockloom did not write. Choose another folder.")
-            self.finished = not overwrite and run is not None and read_manifest(self.out).get("run") == run
-            if not (overwrite or self.finished):
-                raise InputError(f"{out} already holds a result. Choose another folder, or pass --overwrite.")
+        require_no_link(self.partial)
+        self.finished = self._check_earlier_result()
+
+    def _check_earlier_result(self) -> bool:
+        """Refuse what may not be replaced, and say whether `out` already holds this run."""
+        if not (self.out.is_dir() and any(self.out.iterdir())):
+            return False
+        if not (self.out / MANIFEST).is_file():
+            raise InputError(f"{self.out} holds files that stockloom did not write. Choose another folder.")
+        if self.kind is not None:
+            require_same_kind(self.out, self.kind)
+        manifest = read_manifest(self.out)
+        if not self.overwrite:
+            if self.run is None or manifest.get("run") != self.run:
+                raise InputError(f"{self.out} already holds a result. Choose another folder, or pass --overwrite.")
+            return True
+        doomed = [self.out / name for name in (MANIFEST, *manifest.get("files", []))]
+        for path in {*doomed, *(path.parent for path in doomed)}:
+            require_no_link(path)
+        # A folder of prices may hold results, which reading passes over.
+        require_no_input(doomed, (path for path in self.inputs if path not in self.out.parents))
+        return False
 
     @contextmanager
     def writing(self) -> Iterator[Path]:
         """Yield the partial folder. The caller writes a manifest into it; `SCRATCH` is dropped at the end."""
         main = process_rank()[0] == 0
-        if main:
-            self._open()
-        wait_for_everyone()
-        try:
-            yield self.partial
-        except BaseException:
-            progress = [path for path in self.partial.rglob("*") if path.is_file() and path.name != "run.json"]
-            if main and not (self.run and progress):
-                self._discard()
-            raise
-        wait_for_everyone()
-        if main:
-            self._publish()
+        with claimed(self.out) if main else nullcontext():
+            if main:
+                if self._check_earlier_result():  # another run may have ended since this one began
+                    raise InputError(f"Another run has just written this very result to {self.out}.")
+                self._open()
+            wait_for_everyone()
+            try:
+                yield self.partial
+            except BaseException:
+                progress = [path for path in self.partial.rglob("*") if path.is_file() and path.name != "run.json"]
+                if main and not (self.run and progress):
+                    self._discard()
+                raise
+            wait_for_everyone()
+            if main:
+                self._publish()
         wait_for_everyone()
 
     def _discard(self) -> None:
@@ -162,7 +233,7 @@ class OutputFolder:
                     "resume it, or pass --overwrite to start afresh."
                 )
             self._discard()
-        elif any(path.is_file() and path.suffix != ".writing" for path in self.partial.rglob("*")):
+        elif any(path.is_file() and path.suffix not in (".writing", LOCK_SUFFIX) for path in self.partial.rglob("*")):
             raise InputError(f"{self.partial} holds files that stockloom did not write. Move it, or change --out.")
         write_json(marker, self.run)
 
@@ -171,15 +242,31 @@ class OutputFolder:
         files = manifest.get("files") or sorted(_files_in(self.partial))
         write_json(self.partial / MANIFEST, manifest | {"run": self.run, "files": files})
         if self.out.is_dir():
-            earlier = read_manifest(self.out).get("files", []) if (self.out / MANIFEST).is_file() else []
-            for name in _files_in(self.out) - {*earlier, *files}:  # what the user added moves into the new result
-                (self.partial / name).parent.mkdir(parents=True, exist_ok=True)
-                shutil.copy2(self.out / name, self.partial / name)
+            self._carry_over_users_files(set(files))
             self.out.rename(self.partial / SCRATCH / "replaced")
         self.partial.rename(self.out)
         shutil.rmtree(self.out / SCRATCH)
 
+    def _carry_over_users_files(self, new_files: set[str]) -> None:
+        """What the user added to the earlier result goes into the new one, with links kept as links."""
+        earlier = read_manifest(self.out) if (self.out / MANIFEST).is_file() else {}
+        ours = {MANIFEST, *earlier.get("files", new_files)}  # `save_pretrained` lists no files
+        for path in self.out.rglob("*"):
+            name, copy = path.relative_to(self.out).as_posix(), self.partial / path.relative_to(self.out)
+            is_filled_folder = path.is_dir() and not path.is_symlink() and any(path.iterdir())
+            if name.startswith(SCRATCH) or is_filled_folder or (name in ours and not path.is_symlink()):
+                continue
+            if name in new_files or (path.is_symlink() and copy.exists()):
+                raise InputError(
+                    f"{path} is yours, and the new result has a file of that name. Move it, and run again."
+                )
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            if path.is_dir() and not path.is_symlink():
+                copy.mkdir(exist_ok=True)
+            else:
+                shutil.copy2(path, copy, follow_symlinks=False)
+
 
 def _files_in(folder: Path) -> set[str]:
     names = (path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
-    return {name.as_posix() for name in names if name.parts[0] != SCRATCH}
+    return {name.as_posix() for name in names if name.parts[0] != SCRATCH and name.suffix != LOCK_SUFFIX}

@@ -11,7 +11,7 @@ from stockloom.generator import PriceConfig, PriceGenerationPipeline, PriceTrans
 from stockloom.generator.baselines import fit_baseline
 from stockloom.generator.encodings import PlainNumbers
 from stockloom.generator.history import History
-from stockloom.generator.pipeline import read_histories
+from stockloom.generator.reading import read_histories
 from stockloom.generator.sampling import Start, sample_paths, sample_tokens
 from stockloom.generator.text import to_text, to_tokens
 from stockloom.resources import load_preset
@@ -49,7 +49,7 @@ def test_the_closed_forms_are_students():
 @pytest.mark.parametrize("columns", [["close"], ["open", "high", "low", "close", "volume"]])
 def test_the_density_integrates_to_one_and_agrees_with_the_sampler(wild, stock, columns):
     past = stock[["date", "symbol", *columns]].head(36)
-    (history,), last = read_histories(past, wild.model.encoding), float(past["close"].iloc[-2])
+    (history,), last = read_histories(past, wild.model.encoding)[0], float(past["close"].iloc[-2])
     scale = wild.model.encoding.encode(history, wild.model.encoding.widths(history)[0]).scales[-1]
     middles = volatility.t_quantile((np.arange(100) + 0.5) / 100) * scale
     worlds = [
@@ -101,16 +101,16 @@ def test_a_million_values_are_all_valid_and_go_into_alpha158(generator, stock):
 @pytest.mark.parametrize(("name", "text"), [("integers", "0, 123, "), ("rounded", "0, 123, "), ("raw", "0, 123.456, ")])
 def test_the_papers_encodings_take_zeros_and_cannot_misspell(name, text):
     series = pd.DataFrame({"date": pd.bdate_range("2021-03-15", periods=2), "close": [0, 123.456]})
-    encoding = PlainNumbers(name).fit(read_histories(series, PlainNumbers(name)))
+    encoding = PlainNumbers(name).fit(read_histories(series, PlainNumbers(name))[0])
     pipe = opinionated(encoding.to_dict(), max_position_embeddings=40)
-    assert to_text(encoding.encode(read_histories(series, encoding)[0], 0).tokens) == text
+    assert to_text(encoding.encode(read_histories(series, encoding)[0][0], 0).tokens) == text
     closes = pipe(series, 30, 50, seed=0).paths["close"]
     assert len(closes) == 1500 and (closes >= 0).all() and closes.nunique() > 100
 
 
 def test_encoding_and_decoding_are_inverse(wild, stock):
     (history,), encoding, random = (
-        read_histories(stock, wild.model.encoding),
+        read_histories(stock, wild.model.encoding)[0],
         wild.model.encoding,
         np.random.default_rng(0),
     )

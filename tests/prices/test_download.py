@@ -58,3 +58,16 @@ def test_the_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "yfinance", None)
     with pytest.raises(sl.InputError, match=r"\[download\]"):
         sl.download("A")
+
+
+@pytest.mark.parametrize(("symbol", "hour", "days"), [("600519.SS", 11, 1), ("600519.SS", 20, 2), ("BTC-USD", 20, 1)])
+def test_todays_bar_is_left_out_until_its_exchange_has_closed(symbol, hour, days, replies, monkeypatch):
+    monkeypatch.setattr(download, "_now", lambda zone: pd.Timestamp(2021, 3, 16, hour, tz=zone))
+    replies.append(GOOD.ffill())
+    assert len(sl.download(symbol)) == days
+
+
+def test_a_bad_adjusted_close_loses_only_its_own_symbol(replies):
+    replies += [GOOD.assign(**{"Adj Close": -1.0}), GOOD]
+    prices = sl.download(["A", "B"])
+    assert set(prices["symbol"]) == {"B"} and "adjusted close of A" in prices.attrs["summary"]

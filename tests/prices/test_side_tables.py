@@ -5,8 +5,8 @@ import pytest
 import stockloom as sl
 from stockloom.outputs import write_table
 from stockloom.prices import side_tables
-from stockloom.prices.markets import infer_market, match_symbols
 from stockloom.prices.read import read_bars
+from stockloom.prices.symbols import match_symbols
 
 DAYS = pd.bdate_range("2021-03-15", periods=4)
 BARS = read_bars(pd.DataFrame({"date": [*DAYS] * 2, "symbol": ["SH600001"] * 4 + ["SZ000002"] * 4, "close": 1.0}))
@@ -31,7 +31,7 @@ def test_membership_is_point_in_time(text, tmp_path):
 
 
 def test_sectors_and_holdings_read_as_people_save_them(tmp_path):
-    sectors = side_tables.read_sectors(saved(tmp_path, "股票代码\t行业\n000002\t地产\n"), BARS.symbols)
+    sectors = side_tables.read_sectors(saved(tmp_path, "股票代码\t行业\n000002\t地产\n"), BARS)
     assert sectors == {"sector": [None, "地产"], "industry": [None, None]}
     holdings = side_tables.read_holdings(saved(tmp_path, 'Ticker;Quantity\nNA;"1.200,0"\nX;0\nTotal;1200\n'))
     assert holdings.to_dict() == {"NA": 1200}
@@ -52,14 +52,6 @@ def test_formulas_stay_text_in_a_csv_and_come_back_whole(tmp_path):
 def test_a_label_among_own_factors_is_refused():
     with pytest.raises(sl.InputError, match="leaks the future"):
         side_tables.read_factors(pd.DataFrame({"date": DAYS, "symbol": "A", "LABEL0": 0.1}))
-
-
-@pytest.mark.parametrize(
-    ("symbols", "market"),
-    [(["SH600000", "000001.SZ", "300750"], "cn"), (["AAPL", "brk-b.us"], "us"), (["005930.KS", "7203.T"], "other")],
-)
-def test_the_market_comes_from_the_symbols(symbols, market):
-    assert infer_market(symbols) == market
 
 
 def test_a_stock_is_not_taken_for_the_index_of_the_same_number():

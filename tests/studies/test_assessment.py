@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 import stockloom as sl
-from stockloom.generator.pipeline import read_histories
+from stockloom.generator.reading import read_histories
 from stockloom.studies.assessment import copied_share
 
 
@@ -26,7 +26,7 @@ def test_assess_puts_every_baseline_beside_the_generator(generator, few, tmp_pat
 
 def test_a_copied_stretch_is_found(generator, few):
     encoding = generator.model.encoding
-    stocks = read_histories(few, encoding)
+    stocks = read_histories(few, encoding)[0]
     copied = encoding.signatures(encoding.encode(stocks[2], 7).tokens[None], 7)[:, 50:70]
     assert copied_share(generator, stocks, copied)["generated"] == 1
     assert copied_share(generator, stocks, copied[:, ::-1])["generated"] == 0

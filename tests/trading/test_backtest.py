@@ -147,3 +147,58 @@ def test_nothing_trades_without_volume_and_a_spike_in_the_index_is_no_return():
     index = pd.DataFrame({"close": [1, 1, 1, 100, 1]}, DAYS)
     result = sl.backtest(prices[1:].assign(score=1), prices, index, top=1)
     assert result.trades["reason"][0] == "suspended" and result.daily[["return", "bench"]].abs().max().max() < 1e-9
+
+
+@pytest.mark.parametrize(
+    ("symbol", "since", "fee"),
+    [("SH600001", "2023-08-14", 0.0015), ("SH600001", "2023-08-28", 0.001), ("510300", "2023-08-14", 0.0005)],
+)
+def test_stamp_duty_follows_the_date_and_spares_funds(symbol, since, fee):
+    days = pd.bdate_range(since, periods=5)
+    scores = pd.DataFrame({symbol: [2, 0, 0, 0, 0], "600002": 1}, days)
+    sale = sl.backtest(scores, scores * 0 + 10, top=1).trades.query("side == 'sell'").iloc[0]
+    assert sale["cost"] / sale["value"] == pytest.approx(fee)
+
+
+@pytest.mark.parametrize(
+    ("code", "listed_as", "reason"),
+    [
+        ("510300", "510300.SH", "limit up"),
+        ("159919", "SZ159919", "limit up"),
+        ("900901", "900901.SS", "limit up"),
+        ("200002", "200002.SZ", "limit up"),
+        ("588000", "588000.SH", ""),
+        ("159915", "159915.SZ", ""),
+    ],
+)
+def test_funds_and_b_shares_have_their_own_exchange_and_limit(code, listed_as, reason):
+    assert run({listed_as: [10, 11, 11, 11, 11]}, {code: [1] * 5}).trades["reason"][0] == reason
+
+
+def test_each_stock_pays_its_own_markets_costs():
+    trades = run({"KO": [10] * 5, "BP.L": [10] * 5}, {"KO": [1] * 5, "BP.L": [2] * 5}, top=2).trades
+    assert (trades["cost"] / trades["value"]).tolist() == pytest.approx([0.001, 0.0005])
+
+
+def test_tied_scores_choose_nothing(tmp_path):
+    closes = dict.fromkeys("ABCD", [10] * 5)
+    result = run(closes, dict.fromkeys("ABCD", [0] * 5), top=2, out=tmp_path / "b")
+    assert result.trades.empty and "Tied scores choose nothing" in (tmp_path / "b" / "report.html").read_text()
+    flags = {"A": [0] * 5, "B": [0] * 5, "C": [1, 0, 0, 0, 0], "D": [0] * 5}
+    assert run(closes, flags, top=2).trades[["symbol", "side"]].to_numpy().tolist() == [["C", "buy"]]
+
+
+@pytest.mark.parametrize(
+    ("closes", "scores"), [([10, 10, None, 10, 10], [2, 2, None, 2, 2]), ([10] * 5, [2, 2, -np.inf, np.inf, 2])]
+)
+def test_a_suspension_or_an_infinite_score_causes_no_sale(closes, scores):
+    trades = run({"A": closes, "B": [10] * 5}, {"A": scores, "B": [1, 1, 1, 1, np.inf]}).trades
+    assert trades[["symbol", "side"]].to_numpy().tolist() == [["A", "buy"]]
+
+
+def test_a_day_with_most_scores_missing_causes_no_sale(market):
+    day = np.unique(market.truth["date"])[100]
+    result = sl.backtest(
+        market.truth[(market.truth["date"] != day) | (market.truth["symbol"] < "SIM0005")], market.prices, top=10
+    )
+    assert day not in set(result.trades["signal_date"]) and str(day)[:10] in repr(result.findings)

@@ -9,6 +9,8 @@ from stockloom.augmenters.base import with_leading
 from stockloom.editor.denoising import nearest_step_count, noise_levels
 from stockloom.editor.pipeline import FactorEditOutput, FactorEditPipeline
 from stockloom.errors import InputError, require_choice, require_range
+from stockloom.factors.panel import Panel
+from stockloom.factors.scope import Scope
 from stockloom.factors.windows import Batch, group_codes
 
 LOSS_GUIDED_LEVELS = 3
@@ -100,8 +102,14 @@ class FreshEdits:
         return with_leading(batch, made.windows, made.labels)
 
 
-def require_fit(editor: FactorEditPipeline, factor_names: list[str], window: int) -> None:
-    editor.normalizer.require_factors(factor_names, "editor")
+def require_fit(editor: FactorEditPipeline, panel: Panel, window: int, transfer: bool) -> None:
+    """Refuse an editor that was not made for this panel. `transfer` admits one of another market or label."""
+    editor.normalizer.require_factors(panel.factor_names, "editor")
+    scope = Scope.of("editor", editor.config.facts)
+    scope.require_offsets(panel)
+    if not transfer:
+        scope.require_market(panel.bars)
+        scope.require_label(panel)
     if editor.window != window:
         raise InputError(
             f"The editor takes windows of {editor.window} days, not {window}. Pass --set window={editor.window}."

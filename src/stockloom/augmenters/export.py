@@ -28,6 +28,7 @@ class EditedWindows(TorchDataset[dict[str, torch.Tensor]]):
     """A panel's training windows, edited anew each time they are read. Items hold `windows` and `labels`.
 
     A `DataLoader` reads a whole batch in one edit. Labels are known by `until`. `edit` takes `FreshEdits`' keywords.
+    `transfer` admits an editor of another market or label.
     """
 
     def __init__(
@@ -37,10 +38,11 @@ class EditedWindows(TorchDataset[dict[str, torch.Tensor]]):
         universe: str | None = None,
         until: Day | None = None,
         since: Day | None = None,
+        transfer: bool = False,
         **edit: Any,
     ) -> None:
         self.panel, self.editor = load_panel(panel), load_editor(editor)
-        require_fit(self.editor, self.panel.factor_names, self.editor.window)
+        require_fit(self.editor, self.panel, self.editor.window, transfer)
         until = self.panel.last_day(until)
         self.last_day = max(until, as_day(self.editor.last_day))
         rows = training_rows(self.panel, self.editor.config.facts["settings"], until, since, universe)
@@ -99,6 +101,7 @@ def augment(
     since: Day | None = None,
     seed: int = 0,
     edit: dict[str, Any] | None = None,
+    transfer: bool = False,
     overwrite: bool = False,
 ) -> "Dataset":
     """Save `copies` edits of each training window as a Dataset of date, symbol, copy, windows and labels.
@@ -108,9 +111,9 @@ def augment(
     from datasets import Dataset
 
     require_range("copies", copies, 1, 1000)
-    folder = OutputFolder(out, overwrite)
+    folder = OutputFolder(out, overwrite, kind="edits", inputs=[panel, editor])
     source = EditedWindows(
-        panel, load_editor(editor).to(get_accelerator().device), universe, until, since, **edit or {}
+        panel, load_editor(editor).to(get_accelerator().device), universe, until, since, transfer, **edit or {}
     )
     needed = 4 * copies * len(source) * source.editor.window * len(source.editor.factor_names)
     if needed > (free := free_bytes(out)):

@@ -7,7 +7,9 @@ from typer import Argument, Option
 
 import stockloom as sl
 from stockloom.cli import shared
+from stockloom.cli.reading import reads_prices
 from stockloom.cli.shared import app
+from stockloom.prices.options import INFER, ReadOptions
 
 
 @app.command()
@@ -17,27 +19,27 @@ def demo(out: shared.Out = Path("demo"), overwrite: shared.Overwrite = False) ->
 
 
 @app.command()
+@reads_prices
 def prepare(
     prices: shared.Prices,
     out: shared.Out,
     members: shared.Members = None,
     sectors: shared.Sectors = None,
     benchmark: shared.Benchmark = None,
-    market: shared.Market = None,
     factors: shared.Factors = None,
+    factor_age: Annotated[
+        int | None, Option(metavar="DAYS", help="Carry your factors forward for so long. Default: by their spacing.")
+    ] = None,
     alpha158: Annotated[bool, Option(help="Compute Alpha158 beside your own factors.")] = True,
     label: Annotated[str, Option(help="tradable: from the next close. paper: from today's.")] = "tradable",
     horizon: Annotated[int, Option(help="Days in the label.")] = 5,
-    columns: shared.Columns = None,
-    date_order: shared.DateOrder = None,
-    decimal: shared.Decimal = None,
+    options: ReadOptions = INFER,
     overwrite: shared.Overwrite = False,
 ) -> None:
     """Turn prices into a panel of factors and labels."""
     sl.prepare(
-        prices, out, members=members, sectors=sectors, benchmark=benchmark, market=market, factors=factors,
-        alpha158=alpha158, label=label, horizon=horizon, options=shared.reading(columns, date_order, decimal),
-        overwrite=overwrite,
+        prices, out, members=members, sectors=sectors, benchmark=benchmark, factors=factors,
+        factor_age=factor_age, alpha158=alpha158, label=label, horizon=horizon, options=options, overwrite=overwrite,
     )  # fmt: skip
 
 
@@ -52,12 +54,13 @@ def augment(
     since: shared.Since = None,
     seed: shared.Seed = 0,
     edit: shared.Edit = None,
+    transfer: shared.Transfer = False,
     overwrite: shared.Overwrite = False,
 ) -> None:
     """Save edited windows as a Dataset for your own trainer."""
     sl.augment(
         panel, editor, out, universe=universe, copies=copies, until=until, since=since, seed=seed,
-        edit=shared.settings(edit), overwrite=overwrite,
+        edit=shared.settings(edit), transfer=transfer, overwrite=overwrite,
     )  # fmt: skip
 
 

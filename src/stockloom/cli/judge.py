@@ -7,7 +7,9 @@ from typer import Argument, Option
 
 import stockloom as sl
 from stockloom.cli import shared
+from stockloom.cli.reading import reads_prices
 from stockloom.cli.shared import app
+from stockloom.prices.options import INFER, ReadOptions
 
 
 @app.command()
@@ -36,6 +38,8 @@ def compare(
     slippage: shared.Slippage = 0.0,
     volume_cap: shared.VolumeCap = None,
     index: shared.Index = None,
+    jumps: shared.Jumps = None,
+    transfer: shared.Transfer = False,
     overwrite: shared.Overwrite = False,
 ) -> None:
     """Find out whether editing, or any other arm, trains a better forecaster. Run it again to resume."""
@@ -45,7 +49,7 @@ def compare(
         panel, test, out, universe=universe, backbones=backbones, augmenters=augmenters, seeds=seeds,
         since=since, editor=editor, editor_preset=editor_preset, refit_every=refit_every, index=index,
         settings=shared.settings(settings), overwrite=overwrite, top=top, drop=drop, rebalance=rebalance,
-        slippage=slippage, volume_cap=volume_cap,
+        slippage=slippage, volume_cap=volume_cap, jumps=jumps, transfer=transfer,
     )  # fmt: skip
     if process_rank()[0] == 0:
         result.report.show()
@@ -53,6 +57,7 @@ def compare(
 
 
 @app.command()
+@reads_prices
 def rank(
     model: Annotated[str, Argument(help="A forecaster: a folder, a Hub id or forecaster-cn-2020.")],
     prices: Annotated[list[str], Argument(help="Fresh prices, or a panel.")],
@@ -60,32 +65,37 @@ def rank(
     since: Annotated[
         str | None, Option(metavar="DATE", help="Score every day from this one, not only the latest.")
     ] = None,
+    until: Annotated[str | None, Option(metavar="DATE", help="The last day to score. Default: the latest.")] = None,
     universe: shared.Universe = None,
     members: shared.Members = None,
     sectors: shared.Sectors = None,
     factors: shared.Factors = None,
     holdings: Annotated[
-        str | None, Option(metavar="FILE", help="Symbol and shares. Writes orders beside the scores.")
+        list[str] | None, Option(metavar="FILE", help="Symbol and shares. Writes orders beside the scores.")
     ] = None,
     top: shared.Top = 30,
     drop: shared.Drop = 30,
-    columns: shared.Columns = None,
-    date_order: shared.DateOrder = None,
-    decimal: shared.Decimal = None,
+    transfer: shared.Transfer = False,
+    min_coverage: Annotated[
+        float, Option(help="The share of the universe that needs sound bars and factors on the last day.")
+    ] = 0.8,
+    options: ReadOptions = INFER,
     overwrite: shared.Overwrite = False,
 ) -> None:
     """Score stocks, and make the next day's orders."""
-    scores, orders = sl.rank(
+    ranking = sl.rank(
         model, shared.one_or_many(prices), out, since=since, universe=universe, members=members, sectors=sectors,
-        factors=factors, holdings=holdings, top=top, drop=drop, options=shared.reading(columns, date_order, decimal),
-        overwrite=overwrite,
+        factors=factors, holdings=holdings, top=top, drop=drop, until=until, transfer=transfer,
+        min_coverage=min_coverage, options=options, overwrite=overwrite,
     )  # fmt: skip
+    scores, orders = ranking.scores, ranking.orders
     print(scores[scores["date"] == scores["date"].iloc[-1]].head(10).to_string(index=False))
     if orders is not None:
         print("\n" + (orders.to_string(index=False, na_rep="") if len(orders) else "No orders are needed."))
 
 
 @app.command()
+@reads_prices
 def backtest(
     scores: Annotated[str, Argument(help="Date, symbol and score.")],
     prices: Annotated[list[str], Argument(help="Prices, or a panel.")],
@@ -96,29 +106,27 @@ def backtest(
     drop: shared.Drop = 30,
     rebalance: shared.Rebalance = 1,
     rules: Annotated[str, Option(help="market, or qlib or qlib-directional to reproduce Qlib.")] = "market",
-    market: shared.Market = None,
     cash: Annotated[float, Option(help="The starting account.")] = 1e8,
     buy_cost: Annotated[float | None, Option(help="A share of the value. Default: the market's.")] = None,
     sell_cost: Annotated[float | None, Option(help="A share of the value. Default: the market's.")] = None,
     slippage: shared.Slippage = 0.0,
     volume_cap: shared.VolumeCap = None,
     sectors: shared.Sectors = None,
-    columns: shared.Columns = None,
-    date_order: shared.DateOrder = None,
-    decimal: shared.Decimal = None,
+    options: ReadOptions = INFER,
     overwrite: shared.Overwrite = False,
 ) -> None:
     """Trade scores with a top-k/drop-n strategy."""
     sl.backtest(
         scores, shared.one_or_many(prices), benchmark, top, drop, out=out, index=index, sectors=sectors,
-        options=shared.reading(columns, date_order, decimal), overwrite=overwrite, show=True, rebalance=rebalance,
-        rules=rules, market=market, cash=cash, buy_cost=buy_cost, sell_cost=sell_cost, slippage=slippage,
+        options=options, overwrite=overwrite, show=True, rebalance=rebalance,
+        rules=rules, cash=cash, buy_cost=buy_cost, sell_cost=sell_cost, slippage=slippage,
         volume_cap=volume_cap,
     )  # fmt: skip
     print(f"Report: {out / 'report.html'}")
 
 
 @app.command()
+@reads_prices
 def generate(
     prices: shared.Prices,
     out: shared.Out = Path("paths"),
@@ -127,20 +135,19 @@ def generate(
     paths: Annotated[int, Option(help="Paths of each stock.")] = 1000,
     seed: Annotated[int | None, Option(help="Default: a new one, which is printed.")] = None,
     joint: Annotated[bool, Option("--joint", help="Keep the correlation between stocks.")] = False,
-    columns: shared.Columns = None,
-    date_order: shared.DateOrder = None,
-    decimal: shared.Decimal = None,
+    options: ReadOptions = INFER,
     overwrite: shared.Overwrite = False,
 ) -> None:
     """Draw future price paths, with quantiles and risk."""
     sl.generate(
         prices, out, model=model, horizon=horizon, paths=paths, seed=seed, joint=joint,
-        options=shared.reading(columns, date_order, decimal), overwrite=overwrite, show=True,
+        options=options, overwrite=overwrite, show=True,
     )  # fmt: skip
     print(f"Report: {out / 'report.html'}")
 
 
 @app.command()
+@reads_prices
 def assess(
     prices: shared.Prices,
     out: shared.Out,
@@ -152,14 +159,12 @@ def assess(
     forecasts: Annotated[int, Option(help="Random pairs of stock and day on which paths are scored.")] = 500,
     paths: Annotated[int, Option(help="Paths in each forecast.")] = 100,
     seed: shared.Seed = 0,
-    columns: shared.Columns = None,
-    date_order: shared.DateOrder = None,
-    decimal: shared.Decimal = None,
+    options: ReadOptions = INFER,
     overwrite: shared.Overwrite = False,
 ) -> None:
     """Test a generator on unseen days, beside a random walk and GARCH."""
     sl.assess(
         prices, since, out, model=model, max_stocks=max_stocks, forecasts=forecasts, paths=paths, seed=seed,
-        options=shared.reading(columns, date_order, decimal), overwrite=overwrite, show=True,
+        options=options, overwrite=overwrite, show=True,
     )  # fmt: skip
     print(f"Report: {out / 'report.html'}")

@@ -8,7 +8,6 @@ import typer
 from typer import Argument, Option
 
 from stockloom.errors import InputError
-from stockloom.prices.options import ReadOptions
 
 app = typer.Typer(
     help="Generative models for stock data, with controls that say whether they help.",
@@ -26,21 +25,26 @@ Until = Annotated[str | None, Option(metavar="DATE", help="The last day that the
 Since = Annotated[str | None, Option(metavar="DATE", help="The first day to use.")]
 Universe = Annotated[str | None, Option(help="A universe of the panel, such as csi300.")]
 Seed = Annotated[int, Option(help="Seeds every random draw.")]
-Members = Annotated[str | None, Option(metavar="FILE", help="Universe, symbol, start, end.")]
-Sectors = Annotated[str | None, Option(metavar="FILE", help="Symbol, sector and optionally industry.")]
-Benchmark = Annotated[str | None, Option(metavar="FILE", help="Closes of one or more indices.")]
+Members = Annotated[list[str] | None, Option(metavar="FILE", help="Universe, symbol, start, end.")]
+Sectors = Annotated[list[str] | None, Option(metavar="FILE", help="Symbol, sector and optionally industry.")]
+Benchmark = Annotated[list[str] | None, Option(metavar="FILE", help="Closes of one or more indices.")]
 Index = Annotated[str | None, Option(help="Which index of the benchmark to use.")]
-Factors = Annotated[str | None, Option(metavar="FILE", help="Your own factors: date, symbol and numeric columns.")]
+Factors = Annotated[
+    list[str] | None,
+    Option(metavar="FILE", help="Your own factors: date, symbol and numeric columns. Repeat it to add more."),
+]
 Market = Annotated[str | None, Option(help="cn, us or other. Inferred from the symbols.")]
+Jumps = Annotated[
+    str | None,
+    Option(metavar="FILE|real|splits", help="Settle undecided jumps: all at once, or by symbol, date, verdict."),
+]
+Transfer = Annotated[bool, Option("--transfer", help="Use a model on another market, label or universe than its own.")]
 Editor = Annotated[str | None, Option(metavar="MODEL", help="An editor: a folder, a Hub id or editor-cn-2015.")]
 Generator = Annotated[str | None, Option(metavar="MODEL", help="A folder or Hub id. Default: the shipped generator.")]
 Settings = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a setting of the preset.")]
 Edit = Annotated[
     list[str] | None, Option(metavar="KEY=VALUE", help="Change the edit, as in edit_step=200 or share=0.5.")
 ]
-Columns = Annotated[list[str] | None, Option(metavar="ROLE=NAME", help="Name columns, as in close=PX,date=Tag.")]
-DateOrder = Annotated[str | None, Option(help="dmy, mdy or ymd, for dates such as 01/02/2024.")]
-Decimal = Annotated[str | None, Option(help="The decimal mark, . or , for numbers such as 1,234.")]
 Top = Annotated[int, Option(help="Stocks to hold.")]
 Drop = Annotated[int, Option(help="The most holdings to replace at a time.")]
 Rebalance = Annotated[int, Option(help="Trade on every n-th day of scores.")]
@@ -56,7 +60,7 @@ def _show_activity(context: typer.Context) -> None:
     context.with_resource(progress(f"stockloom {context.invoked_subcommand}"))
 
 
-def _pairs(entries: list[str]) -> dict[str, str]:
+def pairs(entries: list[str]) -> dict[str, str]:
     if wrong := [entry for entry in entries if "=" not in entry]:
         raise InputError(f"{wrong[0]!r} is not of the form KEY=VALUE.")
     return {key.strip(): value for key, value in (entry.split("=", 1) for entry in entries)}
@@ -69,11 +73,7 @@ def settings(entries: list[str] | None) -> dict[str, Any]:
         except ValueError:
             return text
 
-    return {key: value(text) for key, text in _pairs(entries or []).items()}
-
-
-def reading(columns: list[str] | None, date_order: str | None, decimal: str | None) -> ReadOptions:
-    return ReadOptions(_pairs([pair for entry in columns or [] for pair in entry.split(",")]), date_order, decimal)
+    return {key: value(text) for key, text in pairs(entries or []).items()}
 
 
 def one_or_many(paths: list[str]) -> str | list[str]:

@@ -7,7 +7,9 @@ from typer import Option, Typer
 
 import stockloom as sl
 from stockloom.cli import shared
+from stockloom.cli.reading import reads_prices
 from stockloom.cli.shared import app
+from stockloom.prices.options import INFER, ReadOptions
 
 train = Typer(help="Train an editor, a forecaster or a generator. Run it again to resume.", no_args_is_help=True)
 app.add_typer(train, name="train")
@@ -57,6 +59,7 @@ def forecaster(
     train_on: Annotated[str | None, Option(help="universe or all.")] = None,
     editor: shared.Editor = None,
     edit: shared.Edit = None,
+    transfer: shared.Transfer = False,
     seed: shared.Seed = 0,
     settings: shared.Settings = None,
     push_to_hub: PushToHub = None,
@@ -65,12 +68,14 @@ def forecaster(
     """Train a model that ranks stocks."""
     trained = sl.train_forecaster(
         panel, out, until=until, since=since, universe=universe, backbone=backbone, train_on=train_on, editor=editor,
-        edit=shared.settings(edit), seed=seed, settings=shared.settings(settings), overwrite=overwrite,
+        edit=shared.settings(edit), transfer=transfer, seed=seed, settings=shared.settings(settings),
+        overwrite=overwrite,
     )  # fmt: skip
     _finish(out, trained.last_day, push_to_hub)
 
 
 @train.command()
+@reads_prices
 def generator(
     prices: shared.Prices,
     out: shared.Out,
@@ -81,15 +86,13 @@ def generator(
     ] = None,
     seed: shared.Seed = 0,
     settings: shared.Settings = None,
-    columns: shared.Columns = None,
-    date_order: shared.DateOrder = None,
-    decimal: shared.Decimal = None,
+    options: ReadOptions = INFER,
     push_to_hub: PushToHub = None,
     overwrite: shared.Overwrite = False,
 ) -> None:
     """Train or fine-tune a price generator."""
     trained = sl.train_generator(
         prices, out, until=until, preset=preset, parent=parent, seed=seed, settings=shared.settings(settings),
-        options=shared.reading(columns, date_order, decimal), overwrite=overwrite,
+        options=options, overwrite=overwrite,
     )  # fmt: skip
     _finish(out, trained.model.config.last_day, push_to_hub)

@@ -1,19 +1,40 @@
 """`stockloom backtest`."""
 
-from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from stockloom.errors import InputError, listing
-from stockloom.factors.panel import open_bars
+from stockloom.factors.stocks import Stocks, open_stocks
 from stockloom.outputs import OutputFolder, PathLike, write_table
-from stockloom.prices.markets import match_symbols
+from stockloom.prices.benchmarks import index_closes, pick_index
+from stockloom.prices.dated import DatedTable
 from stockloom.prices.options import INFER, ReadOptions
-from stockloom.prices.side_tables import index_closes, pick_index, read_scores
+from stockloom.prices.read import summarize
+from stockloom.prices.side_tables import read_scores
 from stockloom.prices.sources import Source
+from stockloom.prices.symbols import match_symbols
 from stockloom.progress import log
 from stockloom.trading.backtest import BacktestResult, Market, Strategy
+
+
+def _stock_scores(scores: DatedTable, stocks: Stocks) -> DatedTable:
+    """Without the scores of indices, which cannot be bought. What reading them dropped joins the findings."""
+    findings = stocks.bars.findings
+    for reason, count in scores.findings.dropped_rows.items():
+        findings.dropped_rows[f"scores: {reason}"] += count
+    if infinite := np.isinf(scores["score"]).sum():
+        findings.notes.append(f"{infinite:,} scores are infinite. They neither buy nor sell.")
+    if stocks.indices is None:
+        return scores
+    is_index = match_symbols(scores.symbols, list(stocks.indices.columns)) >= 0
+    is_index &= match_symbols(scores.symbols, stocks.bars.symbols) < 0
+    if is_index.all():
+        raise InputError(
+            f"Only indices are scored ({listing(scores.symbols)}). To trade them, give their prices alone."
+        )
+    return scores.take(~is_index[scores.stock]) if is_index.any() else scores
 
 
 def _benchmark(closes: pd.DataFrame | None, index: str | None, required: bool) -> pd.Series | None:
@@ -41,6 +62,8 @@ def backtest(
     out: PathLike | None = None,
     index: str | None = None,
     sectors: Source = None,
+    market: str | None = None,
+    jumps: Source = None,
     options: ReadOptions = INFER,
     overwrite: bool = False,
     show: bool = False,
@@ -48,16 +71,23 @@ def backtest(
 ) -> BacktestResult:
     """Trade `scores` (date, symbol, score) at the next day's close of `prices`, which may be a panel.
 
-    The result has `daily`, `trades`, `summary` and `tilts()`. Without a `benchmark`, it is the equal-weighted
-    universe. `strategy` takes the fields of `Strategy`, such as `rules`, `rebalance`, `slippage` and `volume_cap`.
+    The result has `daily`, `trades`, `summary`, `findings` and `tilts()`. Without a `benchmark`, it is the
+    equal-weighted universe. `market` and `jumps` are as in `ReadOptions`.
+    `strategy` takes the fields of `Strategy`, such as `rules`, `rebalance`, `slippage` and `volume_cap`.
     """
-    folder = None if out is None else OutputFolder(out, overwrite)
+    options = options.with_choices(market, jumps)
+    inputs = [scores, prices, benchmark, sectors, options.jumps]
+    folder = None if out is None else OutputFolder(out, overwrite, kind="backtest", inputs=inputs)
     chosen, table = Strategy(top, drop, **strategy), read_scores(scores, options)
-    panel, bars, groups = open_bars(prices, sectors, options, repaired=not chosen.qlib)
-    if panel is not None:
-        chosen = replace(chosen, market=chosen.market or panel.market)
-    closes = index_closes(benchmark, options) if benchmark is not None else panel.indices if panel is not None else None
+    if chosen.qlib and options.jumps is not None:
+        raise InputError("Qlib's rules take the prices as they are, so --jumps would have no effect. Leave one out.")
+    stocks = open_stocks(prices, sectors, options, repaired=not chosen.qlib)
+    bars, groups, table = stocks.bars, stocks.groups, _stock_scores(table, stocks)
+    closes = stocks.indices if benchmark is None else index_closes(benchmark, options, bars.findings)
+    log.info(summarize(bars))
     result = Market(bars, table, chosen, _benchmark(closes, index, benchmark is not None)).run(table["score"])
+    if ties := result.describe_ties():
+        result.findings.notes.append(ties)
     if folder is not None:
         from stockloom.reports.backtest import backtest_report, backtest_results
 

@@ -11,9 +11,13 @@ import pandas as pd
 
 from stockloom.dates import Day, as_period
 from stockloom.editor.pipeline import FactorEditPipeline
+from stockloom.errors import InputError
 from stockloom.factors.panel import Panel, load_panel
 from stockloom.forecasters.train import open_editor
 from stockloom.outputs import OutputFolder, PathLike
+from stockloom.prices.findings import Findings
+from stockloom.prices.options import ReadOptions
+from stockloom.prices.sources import Source
 from stockloom.reports.comparison import comparison_report
 from stockloom.reports.page import Report
 from stockloom.studies.arms import DEFAULT_ARMS, Arm
@@ -42,6 +46,11 @@ class ComparisonResult:
         return pd.json_normalize(rows, sep="_")
 
     @property
+    def findings(self) -> Findings:
+        """What was repaired and left out."""
+        return Findings.from_json(self.results["findings"])
+
+    @property
     def report(self) -> Report:
         return comparison_report(self.results, self.daily)
 
@@ -64,6 +73,9 @@ def compare(
     refit_every: int | None = None,
     settings: dict[str, Any] | None = None,
     index: str | None = None,
+    market: str | None = None,
+    jumps: Source = None,
+    transfer: bool = False,
     heading: str = "Comparison",
     overwrite: bool = False,
     **strategy: Any,
@@ -78,15 +90,20 @@ def compare(
         editor: a trained editor. Without one, an editor is trained on the days before the test.
         refit_every: walk forward, training everything again after this many test days.
         settings: changes to every backbone's recipe, such as `{"windows": 200_000}`.
+        market: whose rules the portfolios trade under, if not the panel's.
+        jumps: settles undecided jumps for the portfolios, as in `ReadOptions`. Labels stay as the panel has them.
+        transfer: admit an editor of another market or label.
         strategy: fields of `Strategy`, such as `top`, `drop`, `rebalance` and `slippage`.
     """
     panel = load_panel(panel)
     arms = choose_arms(augmenters, bool(panel.members(universe).all()) and since is None)
     pipeline, overrides = open_editor(editor, settings)
     design = Design(panel, universe, since, name_backbones(backbones), arms, pipeline, editor_preset, overrides)
-    comparison = Comparison(design, as_period(test), seeds, refit_every, Strategy(**strategy), index)
+    options = ReadOptions(market=market, jumps=jumps)
+    comparison = Comparison(design, as_period(test), seeds, refit_every, Strategy(**strategy), index, options, transfer)
     with tempfile.TemporaryDirectory() as temporary:
-        folder = OutputFolder(out or Path(temporary, "comparison"), overwrite, comparison.identity())
+        out = out or Path(temporary, "comparison")
+        folder = OutputFolder(out, overwrite, comparison.identity(), kind="comparison", inputs=[panel, editor, jumps])
         if not folder.finished:
             with folder.writing() as partial:
                 if found := comparison.run(partial):
@@ -95,4 +112,8 @@ def compare(
                         partial, "comparison", result.results, {"table": result.table, "daily": result.daily}
                     )
         results = json.loads((folder.out / "results.json").read_text("utf-8"))
-        return ComparisonResult(results, pd.read_parquet(folder.out / "daily.parquet"))
+        result = ComparisonResult(results, pd.read_parquet(folder.out / "daily.parquet"))
+    # Jumps are no part of a run's identity, so that a refused run can be settled without training again.
+    if result.findings.jumps != comparison.judge.market.findings.jumps:
+        raise InputError(f"{out} holds this comparison with its jumps settled otherwise. Pass --overwrite.")
+    return result

@@ -25,7 +25,7 @@ def real_indices() -> list[pd.DataFrame]:
 
 def demo(out: PathLike = "demo", overwrite: bool = False, show: bool = False) -> Path:
     """Compare the arms on a simulated market, rank its last day, and draw paths of two real indices."""
-    with OutputFolder(out, overwrite).writing() as folder:
+    with OutputFolder(out, overwrite, kind="demo").writing() as folder:
         log.info("This market is simulated, with a planted signal. Its results say nothing about real stocks.")
         market = simulate_market(stocks=240, days=1200, signal=0.08)
         for name in ("prices", "members", "sectors"):

@@ -5,7 +5,8 @@ from typing import Any
 
 from stockloom.dates import Day
 from stockloom.generator.paths import PricePaths
-from stockloom.generator.pipeline import PriceGenerationPipeline, read_histories
+from stockloom.generator.pipeline import PriceGenerationPipeline
+from stockloom.generator.reading import read_histories
 from stockloom.outputs import OutputFolder, PathLike
 from stockloom.prices.options import INFER, ReadOptions
 from stockloom.prices.sources import Source
@@ -28,18 +29,23 @@ def generate(
     paths: int = 1000,
     seed: int | None = None,
     joint: bool = False,
+    market: str | None = None,
+    jumps: Source = None,
     options: ReadOptions = INFER,
     overwrite: bool = False,
     show: bool = False,
 ) -> PricePaths:
     """Draw paths after each stock's last bar. `out` takes the paths, their quantiles and risk, and a report."""
-    folder, pipeline = None if out is None else OutputFolder(out, overwrite), _load(model)
+    options = options.with_choices(market, jumps)
+    folder = None if out is None else OutputFolder(out, overwrite, kind="paths", inputs=[prices, model, options.jumps])
+    pipeline = _load(model)
     seed = secrets.randbits(31) if seed is None else seed
     drawn = pipeline(prices, horizon, paths, seed, joint, options)
     if folder is not None:
         risk = drawn.risk()
         results = {"verdict": recent_verdict(pipeline, drawn.histories), "seed": seed, "joint": joint}
         results |= {"trained_until": pipeline.model.config.last_day, "risk": risk.to_dict("records")}
+        results["findings"] = drawn.findings.to_json()
         report = generation_report(drawn, risk, results)
         with folder.writing() as partial:
             report.save(partial, "paths", results, {"paths": drawn.paths, "quantiles": drawn.quantiles(), "risk": risk})
@@ -58,6 +64,8 @@ def assess(
     forecasts: int = 500,
     paths: int = 100,
     seed: int = 0,
+    market: str | None = None,
+    jumps: Source = None,
     options: ReadOptions = INFER,
     overwrite: bool = False,
     show: bool = False,
@@ -66,10 +74,13 @@ def assess(
 
     Likelihood covers every day. Paths are scored on `forecasts` random pairs of stock and day.
     """
-    folder, pipeline = None if out is None else OutputFolder(out, overwrite), _load(model)
+    options = options.with_choices(market, jumps)
+    inputs = [prices, model, options.jumps]
+    folder = None if out is None else OutputFolder(out, overwrite, kind="assessment", inputs=inputs)
+    pipeline = _load(model)
     pipeline.first_unseen(since)
-    stocks = read_histories(prices, pipeline.model.encoding, options)
-    results, tables = assess_histories(pipeline, stocks, since, max_stocks, forecasts, paths, seed)
+    stocks, findings = read_histories(prices, pipeline.model.encoding, options)
+    results, tables = assess_histories(pipeline, stocks, findings, since, max_stocks, forecasts, paths, seed)
     report = assessment_report(results, tables)
     if folder is not None:
         with folder.writing() as partial:

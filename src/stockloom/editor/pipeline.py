@@ -21,10 +21,12 @@ from stockloom.editor.transformer import FactorDiT
 from stockloom.errors import InputError, require_range
 from stockloom.factors.normalizer import RobustNormalizer
 from stockloom.factors.windows import group_codes
-from stockloom.hub import Pushable, locate, opening, write_card
+from stockloom.hub import Pushable, locate, opening, write_model_card
 from stockloom.layers import fast_noise
-from stockloom.outputs import PathLike
+from stockloom.outputs import PathLike, require_same_kind
+from stockloom.weights import accept_weights
 
+WEIGHTS_FILE = "diffusion_pytorch_model.safetensors"
 WINDOWS_AT_ONCE = {"cpu": 256, "cuda": 8192}
 
 
@@ -82,16 +84,25 @@ class FactorEditPipeline(Pushable, DiffusionPipeline):
                 if isinstance(entry, list) and entry[0] and entry[0].split(".")[0] not in ("stockloom", "diffusers"):
                     raise InputError(f"The {name} of {model} asks for code from {entry[0]}, which is never loaded.")
             disable_progress_bar()
-            return super().from_pretrained(str(folder), **options | {"use_safetensors": True})
+            editor = super().from_pretrained(str(folder), **options | {"use_safetensors": True})
+            for name, module in editor._networks().items():
+                accept_weights(folder, module, None if name in options else folder / name / WEIGHTS_FILE)
+        return editor
+
+    def _networks(self) -> dict[str, torch.nn.Module]:
+        parts = {name: getattr(self, name) for name in ("transformer", "normalizer", "prior", "student", "steering")}
+        return {name: part for name, part in parts.items() if part is not None}
 
     def save_pretrained(self, save_directory: PathLike, **options: Any) -> None:
+        require_same_kind(Path(save_directory), "editor")
         super().save_pretrained(save_directory, **options)
         configs = [path for name in self.components for path in Path(save_directory, name).glob("*config.json")]
         for path in (Path(save_directory, "model_index.json"), *configs):  # diffusers notes where they were loaded from
             if "_name_or_path" in (config := json.loads(path.read_text("utf-8"))):
                 del config["_name_or_path"]
                 path.write_text(json.dumps(config, indent=2) + "\n", "utf-8")
-        write_card(Path(save_directory), "editor", self.config.facts)
+        weights = [path for name in self._networks() for path in Path(save_directory, name).glob("*.safetensors")]
+        write_model_card(Path(save_directory), "editor", self.config.facts, weights)
 
     @property
     def factor_names(self) -> list[str]:

@@ -39,8 +39,8 @@ class GaussianPrior(ModelMixin, ConfigMixin):
         for batch in batches:
             labels = batch.labels[:, None]
             rows = torch.cat([batch.windows.flatten(1), labels, torch.ones_like(labels)], 1)
-            moments = moments + (rows.T @ rows).double()
-        moments = (moments / moments[-1, -1]).cpu()
+            moments = moments + (rows.T @ rows).cpu().double()  # MPS has no float64
+        moments = moments / moments[-1, -1]
         mean = moments[-1, :-1]
         covariance = moments[:-1, :-1] - mean.outer(mean)
         variances, vectors = torch.linalg.eigh(covariance[:-1, :-1])

@@ -17,6 +17,7 @@ from stockloom.editor.transformer import FactorDiT
 from stockloom.errors import InputError, require_range
 from stockloom.factors.normalizer import RobustNormalizer
 from stockloom.factors.panel import Panel, load_panel
+from stockloom.factors.scope import panel_facts
 from stockloom.factors.windows import Samples, WindowStore, group_names, training_rows
 from stockloom.layers import day_mlp
 from stockloom.outputs import SCRATCH, OutputFolder, PathLike, fingerprint
@@ -83,7 +84,7 @@ def fit_editor(
     stocks = np.unique(panel.bars.stock[samples.rows], return_inverse=True)[1]
     facts = {
         "last_day": str(until),
-        "label": str(panel.label),
+        **panel_facts(panel),
         "data": f"{len(samples):,} windows of {stocks.max() + 1:,} stocks (market: {panel.market})",
         "samples": len(samples),
         "settings": settings | {"seed": seed},
@@ -144,9 +145,8 @@ def train_editor(
     panel = load_panel(panel)
     chosen, last_day = editor_settings(preset, settings, len(panel.factor_names)), panel.last_day(until)
     rows = training_rows(panel, chosen, last_day, universe=universe)
-    folder = OutputFolder(
-        out, overwrite, fingerprint(panel.identity(), last_day, universe, chosen, seed, process_rank()[1])
-    )
+    run = fingerprint(panel.identity(), last_day, universe, chosen, seed, process_rank()[1])
+    folder = OutputFolder(out, overwrite, run, kind="editor", inputs=[panel])
     if not folder.finished:
         with folder.writing() as partial:
             store = WindowStore.of_panel(panel, RobustNormalizer.fit_panel(panel, last_day), chosen["window"], rows)

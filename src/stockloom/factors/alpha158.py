@@ -9,9 +9,11 @@ import pandas as pd
 
 from stockloom.errors import InputError
 from stockloom.factors import kernel
+from stockloom.prices.calendars import session_numbers
 from stockloom.prices.dated import DatedTable
 from stockloom.prices.read import read_bars
 from stockloom.prices.sources import Source
+from stockloom.prices.wrong_prices import blank_impossible
 from stockloom.threads import thread_map
 
 _CANDLES = "KMID KLEN KMID2 KUP KUP2 KLOW KLOW2 KSFT KSFT2 OPEN0 HIGH0 LOW0 VWAP0"
@@ -65,14 +67,11 @@ def _compute_group(bars: DatedTable, slots: np.ndarray, bounds: np.ndarray, out:
     kernel.alpha158_slots(axis, row_of_slot, *kernel.workspace(), out)
 
 
-def compute(
-    bars: DatedTable, slots: np.ndarray | None = None, bounds: np.ndarray | None = None, out: np.ndarray | None = None
-) -> np.ndarray:
-    """Factors (rows, 158) of the stocks within `bounds`, where `slots` places each row on the calendar."""
+def compute(bars: DatedTable, slots: np.ndarray, bounds: np.ndarray | None = None) -> np.ndarray:
+    """Factors (rows, 158) of the stocks within `bounds`, where `slots` places each row on its calendar."""
     require_whole_bars(bars)
-    slots = bars.slot if slots is None else slots
     bounds = bars.bounds if bounds is None else bounds
-    factors = np.empty((bounds[-1] - bounds[0], len(NAMES)), np.float32) if out is None else out
+    factors = np.empty((bounds[-1] - bounds[0], len(NAMES)), np.float32)
     thread_map(
         lambda group: _compute_group(bars, slots, group, factors[group[0] - bounds[0] : group[-1] - bounds[0]]),
         stock_groups(bounds, ROWS_PER_TASK),
@@ -84,11 +83,14 @@ def alpha158(prices: Source, calendar: Sequence[Any] | None = None) -> pd.DataFr
     """Date, symbol and the 158 raw factors of each bar, as Qlib computes them.
 
     A day of `calendar` on which a stock has no bar is a suspension and keeps its place in the windows. The calendar
-    defaults to the dates that occur in `prices`. Without a vwap, VWAP0 uses (high + low + close) / 3.
+    defaults to that of each stock's exchange. A price of zero counts as missing. Without a vwap, VWAP0 uses
+    (high + low + close) / 3.
     """
     bars = read_bars(prices)
-    slots = None
-    if calendar is not None:
+    blank_impossible(bars)
+    if calendar is None:
+        slots = session_numbers(bars)
+    else:
         days = np.unique(pd.to_datetime(np.asarray(calendar)).to_numpy().astype("M8[D]"))
         if len(absent := np.setdiff1d(bars.calendar, days)):
             raise InputError(f"The prices have a bar on {absent[0]}, which is not in the calendar.")

@@ -4,38 +4,31 @@ import numpy as np
 
 from stockloom.errors import InputError, listing
 from stockloom.factors import alpha158
+from stockloom.factors.own import OwnFactors
 from stockloom.prices.dated import DatedTable
-from stockloom.prices.markets import match_symbols
+from stockloom.prices.side_tables import MAX_FACTORS
 
 
 class Features:
-    """Computes factor rows for whole stocks of `bars`. An own factor is NaN on a day that its table lacks."""
+    """Computes factor rows for whole stocks of repaired `bars`."""
 
-    def __init__(self, bars: DatedTable, own: DatedTable | None, with_alpha158: bool) -> None:
+    def __init__(self, bars: DatedTable, own: OwnFactors | None, with_alpha158: bool) -> None:
         self.bars, self.own, self.with_alpha158 = bars, own, with_alpha158
-        self.names = alpha158.NAMES * with_alpha158 + list(own.values if own else [])
+        own_names = [factor.name for factor in own.factors] if own else []
+        self.names = (alpha158.NAMES if with_alpha158 else []) + own_names
         if not self.names:
             raise InputError("Without Alpha158 there is no factor. Give a table of your own with --factors.")
-        if len(set(self.names)) < len(self.names):
-            twice = [name for name in alpha158.NAMES if own and name in own.values]
-            raise InputError(f"Alpha158 already has {listing(twice)}. Rename them, or pass --no-alpha158.")
+        if len(self.names) > MAX_FACTORS:
+            raise InputError(f"There are {len(self.names):,} factors, above the limit of {MAX_FACTORS:,}.")
         if with_alpha158:
+            if twice := [name for name in own_names if name in alpha158.NAMES]:
+                raise InputError(f"Alpha158 already has {listing(twice)}. Rename them, or pass --no-alpha158.")
             alpha158.require_whole_bars(bars)
-        if own is not None:
-            self._own_keys = (own.stock.astype(np.int64) << 32) + own.date.view(np.int64)
-            self._own_stock = match_symbols(bars.symbols, own.symbols)
-            if not self._own_rows(slice(None))[1].any():
-                raise InputError(f"No row of the factors ({own.describe(0)}, ...) has a bar in the prices.")
 
-    def _own_rows(self, rows: slice) -> tuple[np.ndarray, np.ndarray]:
-        keys = (self._own_stock[self.bars.stock[rows]].astype(np.int64) << 32) + self.bars.date[rows].view(np.int64)
-        found = np.searchsorted(self._own_keys, keys).clip(max=len(self._own_keys) - 1)
-        return found, self._own_keys[found] == keys
-
-    def compute(self, bounds: np.ndarray, slots: np.ndarray | None = None) -> np.ndarray:
-        blocks = [alpha158.compute(self.bars, slots, bounds)] if self.with_alpha158 else []
+    def compute(self, bounds: np.ndarray) -> np.ndarray:
+        """The factors (rows, names) of the stocks within `bounds`."""
+        bars, rows = self.bars, slice(bounds[0], bounds[-1])
+        blocks = [alpha158.compute(bars, bars["session"], bounds)] if self.with_alpha158 else []
         if self.own is not None:
-            found, present = self._own_rows(slice(bounds[0], bounds[-1]))
-            own = np.stack([column[found] for column in self.own.values.values()], 1, dtype=np.float32)
-            blocks.append(np.where(present[:, None] & np.isfinite(own), own, np.nan))
+            blocks.append(self.own.at(bars.symbols, bars.stock[rows], bars.date[rows]))
         return blocks[0] if len(blocks) == 1 else np.concatenate(blocks, 1)

@@ -35,16 +35,27 @@ class Label:
         return f"C(t+{self.reach})/C(t{'+1' * self.entry}) - 1"
 
     def compute(self, bars: DatedTable, rows: slice = slice(None)) -> np.ndarray:
-        """Labels of `rows`, which must be whole stocks. NaN where a close is missing or a break lies between."""
-        stock, slot, close = bars.stock[rows], bars.slot[rows], bars["close"][rows]
-        position = (stock - stock[0]).astype(np.int64) * (len(bars.calendar) + self.reach) + slot
+        """Labels of `rows`, which must be whole stocks of repaired bars.
+
+        A label is NaN where one of its closes is missing, or where a split or an undecided jump lies between them.
+        """
+        stock, session, close = bars.stock[rows], bars["session"][rows], bars["close"][rows]
+        # The stocks lie end to end on one axis, far enough apart that no label reaches the next.
+        steps = np.where(stock[1:] == stock[:-1], np.diff(session), self.reach + 1)
+        position = np.append(0, np.cumsum(steps))
         closes = np.full(position[-1] + self.reach + 1, np.nan, close.dtype)
         closes[position] = close
-        breaks = position[bars["bridged"][rows]]
+        breaks = position[bars["bridged"][rows] | bars["undecided"][rows]]
         labels = closes[self.reach :] / closes[self.entry : len(closes) - self.horizon] - 1
         for ahead in range(self.entry, self.reach + 1):
             labels[breaks[(breaks >= ahead) & (breaks - ahead < len(labels))] - ahead] = np.nan
         return labels[position].astype(np.float32)
+
+    def known_by(self, bars: DatedTable, day: np.datetime64) -> np.ndarray:
+        """Which rows have a label that ends by `day`, counted on each stock's own calendar."""
+        counts = np.add.reduceat(bars.date <= day, bars.bounds[:-1], dtype=np.int32)
+        last_session = np.where(counts > 0, bars["session"][bars.bounds[:-1] + counts - 1], -1)
+        return bars["session"] + self.reach <= last_session[bars.stock]
 
 
 def rank_within_day(labels: np.ndarray, days: np.ndarray) -> np.ndarray:

@@ -2,27 +2,27 @@
 
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 
 from stockloom.errors import InputError, listing
 from stockloom.factors.alpha158 import stock_groups
 from stockloom.factors.features import Features
 from stockloom.factors.labels import Label
-from stockloom.factors.panel import BAR_COLUMNS, BENCHMARK_FILE, Panel, load_panel, write_dataset
-from stockloom.hub import write_card
-from stockloom.outputs import OutputFolder, PathLike, fingerprint
-from stockloom.prices.markets import infer_market
+from stockloom.factors.own import OwnFactors
+from stockloom.factors.panel import BAR_COLUMNS, BENCHMARK_FILE, FINDINGS_FILE, Panel, write_panel
+from stockloom.outputs import OutputFolder, PathLike, write_json
+from stockloom.prices.benchmarks import index_closes, set_indices_aside
+from stockloom.prices.markets import leading_market
 from stockloom.prices.options import INFER, ReadOptions
-from stockloom.prices.read import read_repaired
-from stockloom.prices.side_tables import index_closes, membership, read_factors, read_members, read_sectors
+from stockloom.prices.read import read_repaired, summarize
+from stockloom.prices.side_tables import membership, read_factors, read_members, read_sectors
 from stockloom.prices.sources import Source
 from stockloom.progress import log, progress
 
-ROWS_PER_BATCH = 128_000
-MAX_FACTORS = 5000
+ROWS_PER_BATCH = 64_000
 MIN_DAYS = 20
 
 
@@ -51,7 +51,9 @@ def prepare(
     sectors: Source = None,
     benchmark: Source = None,
     market: str | None = None,
+    jumps: Source = None,
     factors: Source = None,
+    factor_age: int | None = None,
     alpha158: bool = True,
     label: str = "tradable",
     horizon: int = 5,
@@ -60,44 +62,61 @@ def prepare(
 ) -> Panel:
     """Write a panel of factors and labels to `out`, and open it.
 
-    `members` gives point-in-time universes, `benchmark` the closes of one or more indices, and `factors` a table of
-    date, symbol and the user's own numeric columns, each known by the close of its date.
+    Args:
+        members: point-in-time universes.
+        benchmark: the closes of one or more indices. Without it, any indices among the prices serve.
+        market: "cn", "us" or "other", where the symbols do not say.
+        jumps: settles undecided jumps, as in `ReadOptions`.
+        factors: one or more tables of date, symbol and your own numeric columns, each known by its date's close.
+        factor_age: the days for which such a value is carried forward. By default it suits the column's spacing.
+
+    Returns:
+        The panel. Its `findings` list what was repaired and left out.
     """
-    folder, target = OutputFolder(out, overwrite), Label(label, horizon)
-    bars = read_repaired(prices, options)
+    options = options.with_choices(market, jumps)
+    inputs = [prices, members, sectors, benchmark, factors, options.jumps]
+    folder = OutputFolder(out, overwrite, kind="panel", inputs=inputs)
+    target = Label(label, horizon)
+    if factors is None and factor_age is not None:
+        raise InputError("factor_age is the age of your own factors, but none were given with --factors.")
+    own = None if factors is None else OwnFactors.of_tables(read_factors(factors, options), factor_age)
+    bars, indices = set_indices_aside(read_repaired(prices, options))
     if len(bars.calendar) < MIN_DAYS + target.reach:
         raise InputError(f"The prices cover {len(bars.calendar)} days; a panel needs {MIN_DAYS + target.reach}.")
-    market = infer_market(bars.symbols, market)
-    features = Features(bars, None if factors is None else read_factors(factors, options), alpha158)
-    if len(features.names) > MAX_FACTORS:
-        raise InputError(f"There are {len(features.names):,} factors, above the limit of {MAX_FACTORS:,}.")
+    features = Features(bars, own, alpha158)
+    if own is not None:
+        own.record(bars, bars.findings)
     universes = {} if members is None else membership(read_members(members, options), bars)
     universes.pop("all", None)
-    groups = read_sectors(sectors, bars.symbols, options)
-    indices = pd.DataFrame() if benchmark is None else index_closes(benchmark, options)
+    groups = read_sectors(sectors, bars, options)
+    if benchmark is not None:
+        indices = index_closes(benchmark, options, bars.findings)
     if alpha158 and ("vwap" not in bars.values or np.isnan(bars["vwap"]).any()):
-        log.info("Where a bar has no usable vwap, VWAP0 uses (high + low + close) / 3.")
+        bars.findings.notes.append("Where a bar has no usable vwap, VWAP0 uses (high + low + close) / 3.")
+    log.info(summarize(bars))
 
+    market = leading_market(bars.markets)
+    facts: dict[str, Any] = {
+        "rows": len(bars),
+        "stocks": len(bars.symbols),
+        "first_day": str(bars.calendar[0]),
+        "last_day": str(bars.calendar[-1]),
+        "market": market,
+        "other_markets": {name: its for name, its in zip(bars.symbols, bars.markets, strict=True) if its != market},
+        "label": vars(target),
+        "universes": list(universes),
+        "indices": [] if indices is None else list(indices.columns),
+        "factor_names": features.names,
+        "own_factors": [] if own is None else list(map(vars, own.factors)),
+    }
     with folder.writing() as partial:
-        digest = write_dataset(partial, _batches(features, target, groups, universes))
-        if benchmark is not None:
+        write_json(partial / FINDINGS_FILE, bars.findings.to_json())
+        if indices is not None:
             indices.to_parquet(partial / BENCHMARK_FILE)
-        facts = {
-            "rows": len(bars),
-            "stocks": len(bars.symbols),
-            "first_day": bars.calendar[0],
-            "last_day": bars.calendar[-1],
-            "market": market,
-            "label": vars(target),
-            "universes": list(universes),
-            "indices": list(indices.columns),
-            "digest": fingerprint(digest, indices.to_csv()),
-            "factor_names": features.names,
-        }
-        write_card(partial, "panel", facts)
+        facts = write_panel(partial, _batches(features, target, groups, universes), facts)
     log.info(
         "Wrote %s: %d factors, label %s, market %s, universes %s. Benchmark: %s.",
         Path(out).name, len(features.names), target, market, listing(["all", *universes]),
-        listing(indices.columns) or "the equal-weighted universe",
+        listing(facts["indices"]) or "the equal-weighted universe",
     )  # fmt: skip
-    return load_panel(out)
+    return Panel(folder.out, facts)

@@ -5,83 +5,90 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from stockloom.dates import Day, as_day
-from stockloom.errors import InputError, listing, require_choice
+from stockloom.errors import InputError
 from stockloom.factors import alpha158
 from stockloom.factors.features import Features
 from stockloom.factors.normalizer import RobustNormalizer
-from stockloom.factors.panel import Panel, open_bars
-from stockloom.factors.windows import WindowStore, sample_rows, with_history
+from stockloom.factors.own import OwnFactor, OwnFactors
+from stockloom.factors.panel import Panel
+from stockloom.factors.scope import Scope
+from stockloom.factors.stocks import Stocks
+from stockloom.factors.windows import WindowStore, with_history
 from stockloom.prices.dated import DatedTable
 from stockloom.prices.options import ReadOptions
-from stockloom.prices.side_tables import membership, read_factors, read_members
+from stockloom.prices.side_tables import read_factors
 from stockloom.prices.sources import Source
 
 
 @dataclass
 class FactorSource:
+    """The factors that one model takes. They are stored in `panel`, or else computed from `bars` and `own`."""
+
     bars: DatedTable
-    groups: dict[str, list[str | None]]
-    universes: dict[str, np.ndarray]
-    universes_given: bool
     panel: Panel | None
-    own: DatedTable | None
+    own: OwnFactors | None
+    own_factors: list[OwnFactor]
+    with_alpha158: bool
 
-    def rows_to_rank(self, window: int, since: Day | None, universe: str | None, usual: str) -> np.ndarray:
-        name = universe.lower() if universe else usual if usual in self.universes else "all"
-        if universe is None and name == "all" and self.universes_given:
-            if len(self.universes) > 1:
-                raise InputError(f"The members hold several universes ({listing(self.universes)}). Pass --universe.")
-            name = next(iter(self.universes))
-        require_choice("universe", name, ["all", *self.universes])
-        first = self.bars.calendar[-1] if since is None else as_day(since)
-        wanted = (self.bars.date >= first) & self.universes.get(name, True)
-        rows = np.flatnonzero(wanted & sample_rows(self.bars, window))
-        if not wanted.any():
-            raise InputError(
-                f"No stock of universe '{name}' has a bar from {first} on; the data ends on {self.bars.calendar[-1]}."
-            )
-        if not len(rows):
-            raise InputError(f"Too short a history: a score needs {window} bars of a stock.")
-        return rows
-
-    def store(self, normalizer: RobustNormalizer, window: int, rows: np.ndarray) -> WindowStore:
-        if self.panel is not None:
-            normalizer.require_factors(self.panel.factor_names, "forecaster")
-            return WindowStore.of_panel(self.panel, normalizer, window, rows)
+    @classmethod
+    def open(
+        cls, stocks: Stocks, factors: Source, normalizer: RobustNormalizer, scope: Scope, options: ReadOptions
+    ) -> "FactorSource":
         names = list(normalizer.config.factor_names)
         with_alpha158 = names[: len(alpha158.NAMES)] == alpha158.NAMES
-        own_names = names[len(alpha158.NAMES) * with_alpha158 :]
-        if missing := [name for name in own_names if self.own is None or name not in self.own.values]:
-            raise InputError(f"The forecaster needs your own factors ({listing(missing)}). Give them with --factors.")
+        own_names = names[len(alpha158.NAMES) :] if with_alpha158 else names
+        if factors is not None and (stocks.panel is not None or not own_names):
+            why = "The forecaster takes no factors of your own" if not own_names else "A panel holds its own factors"
+            raise InputError(f"{why}, so --factors would have no effect. Leave it out.")
+        if stocks.panel is not None:
+            normalizer.require_factors(stocks.panel.factor_names, "forecaster")
+            scope.require_offsets(stocks.panel)
+            if with_alpha158 and not np.array_equal(stocks.bars["close"], stocks.panel.bars["close"], equal_nan=True):
+                raise InputError(
+                    "A panel's factors were computed with those jumps in. Give --jumps to prepare instead."
+                )
+            stored = {factor.name: factor for factor in stocks.panel.own_factors}
+            own_factors = [stored.get(name, OwnFactor(name)) for name in own_names]
+            return cls(stocks.bars, stocks.panel, None, own_factors, with_alpha158)
+        own_factors = [scope.own_factors.get(name, OwnFactor(name)) for name in own_names]
+        own = OwnFactors([] if factors is None else read_factors(factors, options), own_factors)
+        own.record(stocks.bars, stocks.bars.findings)
+        return cls(stocks.bars, None, own if own_names else None, own_factors, with_alpha158)
+
+    @property
+    def lookback(self) -> int:
+        """How many bars before its own a row's factors depend on."""
+        return alpha158.HISTORY + 1 if self.with_alpha158 else 0
+
+    def has_own_values(self, rows: np.ndarray) -> np.ndarray:
+        """Whether each of the sorted `rows` has a current value of each own factor: (rows, own factors)."""
+        bars = self.bars
         if self.own is not None:
-            self.own.values = {name: self.own[name] for name in own_names}
-            if self.own.calendar[-1] < self.bars.date[rows].max():
-                raise InputError(f"The factors end on {self.own.calendar[-1]}, before the last day to rank.")
-        if with_alpha158 and (days := self.bars.slot[rows].max() + 1) < alpha158.HISTORY + window:
+            return ~np.isnan(self.own.at(bars.symbols, bars.stock[rows], bars.date[rows], fresh_only=True))
+        if self.panel is None or not self.own_factors:
+            return np.ones((len(rows), 0), bool)
+        stored = np.concatenate(list(self.panel.factor_blocks(rows)))[:, -len(self.own_factors) :]
+        ends = [
+            factor.last_date if factor.is_daily and factor.last_date else "2200-01-01" for factor in self.own_factors
+        ]
+        return ~np.isnan(stored) & (bars.date[rows, None] <= np.array(ends, "M8[D]"))
+
+    def store(self, normalizer: RobustNormalizer, window: int, rows: np.ndarray) -> WindowStore:
+        """The normalised rows that the windows ending at `rows` need."""
+        if self.panel is not None:
+            return WindowStore.of_panel(self.panel, normalizer, window, rows)
+        if self.with_alpha158 and (days := self.bars.slot[rows].max() + 1) < alpha158.HISTORY + window:
             raise InputError(
                 f"Too short a history: the prices hold {days} days, and the factors look back "
                 f"{alpha158.HISTORY + window}."
             )
         in_windows = with_history(len(self.bars), window - 1, rows)
-        needed = with_history(len(self.bars), alpha158.HISTORY + 1, in_windows)
-        features = Features(self.bars.take(needed), self.own if own_names else None, with_alpha158)
-        slots, kept = self.bars.slot[needed], np.isin(needed, in_windows, kind="table")
+        needed = with_history(len(self.bars), self.lookback, in_windows)
+        features = Features(self.bars.take(needed), self.own, self.with_alpha158)
+        kept = np.isin(needed, in_windows, kind="table")
 
         def blocks() -> Iterator[np.ndarray]:
             for bounds in alpha158.stock_groups(features.bars.bounds, 64_000):
-                yield features.compute(bounds, slots)[kept[bounds[0] : bounds[-1]]]
+                yield features.compute(bounds)[kept[bounds[0] : bounds[-1]]]
 
         return WindowStore(blocks(), in_windows, normalizer, window)
-
-
-def open_source(
-    prices: Source, members: Source, sectors: Source, factors: Source, options: ReadOptions
-) -> FactorSource:
-    panel, bars, groups = open_bars(prices, sectors, options)
-    if members is not None:
-        universes = membership(read_members(members, options), bars)
-    else:
-        universes = {} if panel is None else {name: panel.members(name) for name in panel.universes[1:]}
-    own = None if factors is None else read_factors(factors, options)
-    return FactorSource(bars, groups, universes, members is not None, panel, own)

@@ -43,7 +43,7 @@ def training_rows(
     """Samples whose label is known by `until`, less the extreme ones that `settings` drop."""
     bars, window = panel.bars, settings["window"]
     require_range("window", window, 1, 250)
-    known = bars.slot < np.searchsorted(bars.calendar, until, "right") - panel.label.reach
+    known = panel.label.known_by(bars, until)
     rows = np.flatnonzero(sample_rows(bars, window, since) & panel.members(universe) & known & ~np.isnan(panel.labels))
     rows = rows[
         is_ordinary(panel.labels[rows], bars.slot[rows], settings["drop_threshold"], settings["drop_percentile"])

@@ -9,6 +9,7 @@ from torch import nn
 
 from stockloom.factors.windows import Batch
 from stockloom.forecasters.backbones import Backbone, Shape
+from stockloom.forecasters.trees import Forest, grow_trees
 from stockloom.threads import thread_count
 
 
@@ -34,7 +35,7 @@ class Ridge(Classical):
             labels = batch.labels[:, None]
             with torch.autocast(labels.device.type, enabled=False):
                 rows = torch.cat([self.encode(batch.windows, batch.groups), labels, torch.ones_like(labels)], 1)
-                moments = moments + (rows.T @ rows).double().cpu()
+                moments = moments + (rows.T @ rows).cpu().double()
         moments = moments / moments[-1, -1]
         mean = moments[-1, :-1]
         covariance = moments[:-1, :-1] - mean.outer(mean)
@@ -52,15 +53,13 @@ class BoostedTrees(Classical):
         super().__init__()
         self.register_buffer("text", torch.zeros(0, dtype=torch.uint8))
         self.factors = shape.factors
-        self._booster: Any = None
+        self._forest: Forest | None = None
 
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *args: Any) -> None:
-        self.text, self._booster = torch.empty_like(state[prefix + "text"]), None
+        self.text, self._forest = torch.empty_like(state[prefix + "text"]), None
         super()._load_from_state_dict(state, prefix, *args)
 
     def fit(self, batches: Iterable[Batch], count: int, settings: dict[str, Any], seed: int) -> None:
-        import lightgbm
-
         features, labels, filled = np.empty((count, self.factors), np.float32), np.empty(count, np.float32), 0
         for batch in batches:
             rows, filled = slice(filled, filled + len(batch.labels)), filled + len(batch.labels)
@@ -80,13 +79,11 @@ class BoostedTrees(Classical):
         }
         # Few rows bear few trees.
         rounds = int(np.clip(settings["layers"] * np.sqrt(len(labels) / 1e6), 1, 2 * settings["layers"]))
-        booster = lightgbm.train(parameters, lightgbm.Dataset(features, labels), rounds)
-        self.text = torch.frombuffer(bytearray(booster.model_to_string().encode()), dtype=torch.uint8)
+        self.text = torch.frombuffer(bytearray(grow_trees(features, labels, parameters, rounds)), dtype=torch.uint8)
+        self._forest = None
 
     def forward(self, windows: torch.Tensor, groups: torch.Tensor) -> torch.Tensor:
-        import lightgbm
-
-        if self._booster is None:
-            self._booster = lightgbm.Booster(model_str=self.text.cpu().numpy().tobytes().decode())
-        scores = self._booster.predict(windows[:, -1].float().cpu().numpy(), num_threads=thread_count())
-        return torch.from_numpy(scores).to(windows.device, torch.float32)
+        if self._forest is None:
+            self._forest = Forest.from_text(self.text.cpu().numpy().tobytes().decode())
+        scores = self._forest.predict(windows[:, -1].float().cpu().numpy())
+        return torch.from_numpy(scores).float().to(windows.device)

@@ -1,6 +1,7 @@
 """Fitting a network to samples, and scoring samples with it."""
 
 from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -130,6 +131,20 @@ def fit_network(
     return train(objective, schedule, description, scratch and scratch / "checkpoint.safetensors", shared)
 
 
+@contextmanager
+def _without_tf32() -> Iterator[None]:
+    """By torch's newer switches: its `allow_tf32` ones raise once a user has set one of these."""
+    cudnn: Any = torch.backends.cudnn
+    backends: list[Any] = [torch.backends, torch.backends.cuda.matmul, cudnn.conv, cudnn.rnn]
+    with ExitStack() as restore:
+        # The first switch governs those of the others that were never set, which therefore stay unset.
+        for backend in backends:
+            if backend.fp32_precision != "ieee":
+                restore.callback(setattr, backend, "fp32_precision", backend.fp32_precision)
+                backend.fp32_precision = "ieee"
+        yield
+
+
 @torch.no_grad()
 def score_samples(network: Backbone, samples: Samples) -> np.ndarray:
     """Scores in full precision, on unedited windows."""
@@ -140,7 +155,7 @@ def score_samples(network: Backbone, samples: Samples) -> np.ndarray:
         samples.by_day if network.cross_sectional else np.array_split(np.arange(len(samples)), -(-len(samples) // size))
     )
     scores = torch.empty(len(samples), device=device)
-    with progress("Scoring", len(samples)) as advance, torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+    with progress("Scoring", len(samples)) as advance, _without_tf32():
         for indices in torch.from_numpy(np.concatenate(pieces)).to(device).split([len(piece) for piece in pieces]):
             batch = samples.batch(indices)
             scores[indices] = network(batch.windows, batch.groups)

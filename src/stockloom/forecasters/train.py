@@ -11,6 +11,7 @@ from stockloom.errors import require_choice
 from stockloom.factors import alpha158
 from stockloom.factors.normalizer import RobustNormalizer
 from stockloom.factors.panel import Panel, load_panel
+from stockloom.factors.scope import panel_facts, universe_facts
 from stockloom.factors.windows import Samples, WindowStore, group_names, training_rows
 from stockloom.forecasters.backbones import Backbone
 from stockloom.forecasters.fit import fit_network, score_samples
@@ -49,8 +50,8 @@ def describe_training(
         "results": {name: round(float(np.square(errors).mean()), 4) for name, errors in losses.items()},
         "needs": needs,
         "last_day": str(last_day),
-        "label": str(panel.label),
-        "universe": (universe or "all").lower(),
+        **panel_facts(panel),
+        **universe_facts(panel, universe, samples.rows),
         "data": f"{len(samples):,} windows of {stocks:,} stocks (market: {panel.market})",
         "settings": {"backbone": shown["backbone"], "members": shown["members"], **more} if shown["members"] else shown,
     }
@@ -77,12 +78,14 @@ def train_forecaster(
     edit: dict[str, Any] | None = None,
     seed: int = 0,
     settings: dict[str, Any] | None = None,
+    transfer: bool = False,
     overwrite: bool = False,
 ) -> Forecaster:
     """Train a forecaster for `universe` and save it to `out`.
 
     A named `backbone` trains on the universe's own stocks, or on every stock with `train_on="all"`. With no backbone,
-    the best known recipe is used: an ensemble trained on every stock. With `editor`, each batch is edited afresh.
+    the best known recipe is used: an ensemble trained on every stock. With `editor`, each batch is edited afresh;
+    `transfer` admits an editor of another market or label.
     """
     panel = load_panel(panel)
     require_choice("backbone", backbone or BEST_BACKBONE, BACKBONES)
@@ -94,7 +97,7 @@ def train_forecaster(
     rows = training_rows(panel, chosen, last_day, since, universe if train_on == "universe" else None)
     known, device, edits, seen = group_names(panel, rows), get_accelerator().device, None, last_day
     if pipeline is not None:
-        require_fit(pipeline, panel.factor_names, chosen["window"])
+        require_fit(pipeline, panel, chosen["window"], transfer)
         edits = FreshEdits(pipeline.to(device), known["sector"], len(rows), **edit or {})
         if (seen := max(last_day, as_day(pipeline.last_day))) > last_day:
             log.warning("The editor saw data until %s, so this forecaster can be tested only after that.", seen)
@@ -110,7 +113,7 @@ def train_forecaster(
         editor_digest(pipeline),
         process_rank()[1],
     )
-    folder = OutputFolder(out, overwrite, run)
+    folder = OutputFolder(out, overwrite, run, kind="forecaster", inputs=[panel, editor])
     if not folder.finished:
         with folder.writing() as partial:
             normalizer = RobustNormalizer.fit_panel(panel, last_day) if pipeline is None else pipeline.normalizer

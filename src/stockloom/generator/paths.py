@@ -10,18 +10,23 @@ import pandas as pd
 from stockloom.errors import require_range
 from stockloom.generator.history import History
 from stockloom.metrics.paths import tail_risk
+from stockloom.prices.findings import Findings
 
 PORTFOLIO = "Equal-weighted portfolio"
 
 
 @dataclass
 class PricePaths:
-    """`values[name]` is (stocks, paths, horizon) and `dates` is (stocks, horizon). Prices are in the file's units."""
+    """`values[name]` is (stocks, paths, horizon) and `dates` is (stocks, horizon). Prices are in the file's units.
+
+    `findings` lists what was repaired and left out.
+    """
 
     histories: list[History]
     dates: np.ndarray
     values: dict[str, np.ndarray]
     joint: bool
+    findings: Findings
 
     @property
     def symbols(self) -> list[str]:

@@ -1,6 +1,7 @@
 """Prices in, dated paths or likelihoods out."""
 
 import secrets
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -15,52 +16,28 @@ from transformers.utils.logging import disable_progress_bar
 from stockloom.dates import Day, as_day, require_unseen
 from stockloom.errors import InputError, listing, require_range
 from stockloom.generator.copula import joint_uniforms
-from stockloom.generator.encodings import Encoding, why_unusable
-from stockloom.generator.history import FIELDS, History, histories
+from stockloom.generator.encodings import why_unusable
+from stockloom.generator.history import FIELDS, History
 from stockloom.generator.likelihood import LOOKBACK, score_history
 from stockloom.generator.model import PriceTransformer
 from stockloom.generator.paths import PricePaths
+from stockloom.generator.reading import keep_usable, read_histories, require_decided
 from stockloom.generator.sampling import Start, sample_paths
 from stockloom.generator.text import make_tokenizer
-from stockloom.hub import Pushable, locate, opening, write_card
-from stockloom.outputs import PathLike
+from stockloom.hub import Pushable, locate, opening, write_model_card
+from stockloom.outputs import PathLike, require_same_kind
 from stockloom.prices.calendars import future_days
+from stockloom.prices.findings import Findings
 from stockloom.prices.options import INFER, ReadOptions
-from stockloom.prices.read import read_bars, read_repaired, summarize
 from stockloom.prices.sources import Source
-from stockloom.progress import log, progress
+from stockloom.progress import progress
+from stockloom.weights import accept_weights
 
 SHIPPED_GENERATOR = "generator-daily"
 STALE_DAYS = 30
 MAX_HORIZON = 2520
 MAX_PATHS = 1_000_000
 BYTES_PER_VALUE = 160  # five prices, their keys, and one copy of them in a table
-
-
-def read_histories(prices: Source, encoding: Encoding, options: ReadOptions = INFER) -> list[History]:
-    """Each stock's history, with breaks bridged, in the units of its last row in the source."""
-    if not encoding.has_density:
-        bars = read_bars(prices, options, positive=False)
-        log.info(summarize(bars))
-        return list(histories(bars))
-    bars = read_repaired(prices, options)
-    stocks = list(histories(bars))
-    if "rescaled" in bars.values:
-        for history, scale in zip(stocks, bars["rescaled"][bars.bounds[1:] - 1], strict=True):
-            history.values = {
-                name: column * (scale if name == "volume" else 1 / scale) for name, column in history.values.items()
-            }
-    return stocks
-
-
-def keep_usable(stocks: list[History], reasons: list[str | None]) -> list[History]:
-    """Leave out, by name, the stocks that have a reason. If none is left, that is an error."""
-    problems = [f"{history.symbol} has {why}" for history, why in zip(stocks, reasons, strict=True) if why]
-    if len(problems) == len(stocks):
-        raise InputError(listing(problems, 2) + ".")
-    if problems:
-        log.warning("Left out: %s.", listing(problems, 3))
-    return [history for history, why in zip(stocks, reasons, strict=True) if not why]
 
 
 class PriceGenerationPipeline(Pushable, Pipeline):
@@ -82,6 +59,7 @@ class PriceGenerationPipeline(Pushable, Pipeline):
             )
             if report["missing_keys"]:
                 raise KeyError(f"no weights for {listing(report['missing_keys'], 2)}")
+            accept_weights(folder, network)
         return cls.of_model(network, device)
 
     @classmethod
@@ -92,9 +70,11 @@ class PriceGenerationPipeline(Pushable, Pipeline):
     def save_pretrained(self, save_directory: PathLike, **options: Any) -> None:
         """Save the model and tokenizer. The base class would add this source file, and so demand remote code."""
         disable_progress_bar()
+        folder = Path(save_directory)
+        require_same_kind(folder, "generator")
         self.model.save_pretrained(save_directory, **options)
         self.tokenizer.save_pretrained(save_directory)
-        write_card(Path(save_directory), "generator", self.model.config.facts)
+        write_model_card(folder, "generator", self.model.config.facts, folder.glob("model*.safetensors"))
 
     def __call__(
         self,
@@ -104,15 +84,19 @@ class PriceGenerationPipeline(Pushable, Pipeline):
         seed: int | None = None,
         joint: bool = False,
         options: ReadOptions = INFER,
+        *,
+        market: str | None = None,
+        jumps: Source = None,
     ) -> PricePaths:
         """Draw `num_paths` paths of `horizon` trading days after each stock's last bar.
 
         With one `seed`, a stock's paths do not depend on the other stocks, unless `joint` correlates them.
+        `market` and `jumps` are as in `ReadOptions`.
         """
         require_range("The horizon", horizon, 1, MAX_HORIZON)
         require_range("The number of paths", num_paths, 1, MAX_PATHS)
         require_range("The seed", seed or 0, 0)
-        stocks = self.preprocess(prices, joint, options)
+        stocks, findings = self.preprocess(prices, joint, options.with_choices(market, jumps))
         needed, free = len(stocks) * num_paths * horizon * BYTES_PER_VALUE, psutil.virtual_memory().available
         if needed > free:
             raise InputError(
@@ -120,13 +104,14 @@ class PriceGenerationPipeline(Pushable, Pipeline):
                 f"memory, and {free / 1e9:,.0f} GB are free. Ask for fewer paths, days or stocks."
             )
         drawn = self._forward(stocks, (num_paths, horizon), secrets.randbits(32) if seed is None else seed, joint)
-        return self.postprocess(stocks, drawn, joint)
+        return self.postprocess(stocks, drawn, joint, findings)
 
     def _sanitize_parameters(self, **parameters: Any) -> tuple[dict[str, Any], ...]:
         return {}, {}, {}
 
-    def preprocess(self, prices: Source, joint: bool, options: ReadOptions) -> list[History]:
-        stocks, seen = read_histories(prices, self.model.encoding, options), self.model.config.last_day
+    def preprocess(self, prices: Source, joint: bool, options: ReadOptions) -> tuple[list[History], Findings]:
+        stocks, findings = read_histories(prices, self.model.encoding, options)
+        seen = self.model.config.last_day
         latest = max(history.dates[-1] for history in stocks)
         require_unseen(latest + 1, seen)
         current = latest if joint else max(as_day(seen or "0001-01-01"), latest - STALE_DAYS)
@@ -134,7 +119,9 @@ class PriceGenerationPipeline(Pushable, Pipeline):
         reasons = [
             why_unusable(history, self.model.encoding) or why for history, why in zip(stocks, stale, strict=True)
         ]
-        return keep_usable(stocks, reasons)
+        stocks = keep_usable(stocks, reasons, findings)
+        require_decided(self.model, stocks, since=None)
+        return stocks, findings
 
     def _forward(self, stocks: list[History], shape: tuple[int, int], seed: int, joint: bool) -> dict[str, np.ndarray]:
         encoding, values = self.model.encoding, dict[str, np.ndarray]()
@@ -153,15 +140,17 @@ class PriceGenerationPipeline(Pushable, Pipeline):
                 advance()
         return values
 
-    def postprocess(self, stocks: list[History], values: dict[str, np.ndarray], joint: bool) -> PricePaths:
+    def postprocess(
+        self, stocks: list[History], values: dict[str, np.ndarray], joint: bool, findings: Findings
+    ) -> PricePaths:
         horizon = values["close"].shape[2]
         if joint:
-            dates = [
-                future_days(np.unique(np.concatenate([history.dates[-400:] for history in stocks])), horizon)
-            ] * len(stocks)
+            exchange = Counter(history.exchange for history in stocks).most_common(1)[0][0]
+            recent = [history.dates[-400:] for history in stocks if history.exchange == exchange]
+            dates = [future_days(np.unique(np.concatenate(recent)), horizon, exchange)] * len(stocks)
         else:
-            dates = [future_days(history.dates, horizon) for history in stocks]
-        return PricePaths(stocks, np.stack(dates), values, joint)
+            dates = [future_days(history.dates, horizon, history.exchange) for history in stocks]
+        return PricePaths(stocks, np.stack(dates), values, joint, findings)
 
     def first_unseen(self, since: Day | None) -> np.datetime64:
         seen = self.model.config.last_day
@@ -181,13 +170,23 @@ class PriceGenerationPipeline(Pushable, Pipeline):
             )
         return pd.concat(tables, ignore_index=True)
 
-    def log_likelihood(self, prices: Source, since: Day | None = None, options: ReadOptions = INFER) -> pd.DataFrame:
+    def log_likelihood(
+        self,
+        prices: Source,
+        since: Day | None = None,
+        options: ReadOptions = INFER,
+        *,
+        market: str | None = None,
+        jumps: Source = None,
+    ) -> pd.DataFrame:
         """Date, symbol and the log density of that day's log return given the past, from `since` or the first day
-        that training did not see."""
+        that training did not see. `attrs["summary"]` says what was repaired."""
         first = self.first_unseen(since)
-        return self.score(read_histories(prices, self.model.encoding, options), first)[
-            ["date", "symbol", "log_density"]
-        ]
+        stocks, findings = read_histories(prices, self.model.encoding, options.with_choices(market, jumps))
+        require_decided(self.model, stocks, first)
+        table = self.score(stocks, first)[["date", "symbol", "log_density"]]
+        table.attrs["summary"] = repr(findings)
+        return table
 
 
 PIPELINE_REGISTRY.register_pipeline("price-generation", PriceGenerationPipeline, pt_model=AutoModelForCausalLM)

@@ -12,7 +12,8 @@ from stockloom.generator.model import PriceTransformer
 from stockloom.generator.shared_prompt import SharedPrompt
 from stockloom.generator.text import FORBIDDEN
 
-CACHE_BYTES = {"cpu": 200 << 20, "cuda": 8 << 30}
+CPU_CACHE_BYTES, MOST_GPU_CACHE_BYTES = 200 << 20, 8 << 30
+WITHOUT_FLOAT64 = ("mps",)
 
 
 @dataclass
@@ -59,7 +60,8 @@ def sample_tokens(
     Each character is drawn by inverting its distribution. A value's first two take the day's `leading` uniform,
     (stocks × paths, horizon), one after the other; the rest take `others` (stocks × paths, characters).
     """
-    device, (rows, horizon) = model.device, leading.shape
+    rows, horizon = leading.shape
+    device = torch.device("cpu") if model.device.type in WITHOUT_FLOAT64 else model.device  # of the draws
     grammar = torch.from_numpy(model.encoding.grammar(width)).to(device)
     barred = torch.where(grammar == FORBIDDEN, -torch.inf, 0.0)
     stride, kept, limit = stride_of(model, width), prompt_length(model, width), others.shape[1]
@@ -75,10 +77,10 @@ def sample_tokens(
                     :, -kept:
                 ]
                 paths = 1
-            logits, cache = _read_prompts(model, context, paths, min(stride, limit - step))
+            logits, cache = _read_prompts(model, context.to(model.device), paths, min(stride, limit - step))
         else:
-            logits = model(tokens[:, step - 1 : step], cache=cache).logits[:, 0]
-        chances = (logits + barred[state]).double().softmax(1)
+            logits = model(tokens[:, step - 1 : step].to(model.device), cache=cache).logits[:, 0]
+        chances = (logits.to(device) + barred[state]).double().softmax(1)
         totals = chances.cumsum(1)
         own = first.gather(1, finished.clamp(max=horizon - 1)[:, None])[:, 0]
         uniform = torch.where(place == 0, own, torch.where(place == 1, left_over, rest[:, step]))
@@ -93,6 +95,14 @@ def sample_tokens(
     return tokens[:, : step + 1].to(torch.uint8).cpu().numpy()
 
 
+def cache_bytes(device: torch.device) -> int:
+    """The memory that the key-value cache may take."""
+    if device.type != "cuda":
+        return CPU_CACHE_BYTES
+    reusable = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    return min((torch.cuda.mem_get_info(device)[0] + reusable) // 3, MOST_GPU_CACHE_BYTES)
+
+
 def rows_at_once(model: PriceTransformer, width: int, characters: int) -> int:
     """How many paths fit the cache's budget."""
     held = characters if characters <= stride_of(model, width) else 4 * model.config.max_position_embeddings
@@ -100,7 +110,7 @@ def rows_at_once(model: PriceTransformer, width: int, characters: int) -> int:
         8 * model.config.hidden_size * model.config.num_hidden_layers * held
         + 16 * model.config.max_position_embeddings * model.config.num_attention_heads
     )
-    return max(CACHE_BYTES.get(model.device.type, CACHE_BYTES["cpu"]) // per_row, 1)
+    return max(cache_bytes(model.device) // per_row, 1)
 
 
 def sample_paths(model: PriceTransformer, starts: Sequence[Start], untrained: bool = False) -> dict[str, np.ndarray]:

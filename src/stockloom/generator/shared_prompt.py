@@ -21,7 +21,7 @@ def _contract(cached: torch.Tensor, length: int, other: torch.Tensor, scoring: b
 
     As matrix products these are thousands of tiny ones, which a CPU does several times slower than one loop.
     """
-    if cached.is_cuda or cached.dtype != torch.float32:
+    if not cached.is_cpu or cached.dtype != torch.float32:
         return (cached[:, :length] * other.unsqueeze(1 if scoring else 2)).sum(2 if scoring else 1)
     out = cached.new_zeros(len(cached), length if scoring else cached.shape[2], cached.shape[3])
     _contract_paths(cached.numpy(), other.contiguous().numpy(), out.numpy(), scoring)

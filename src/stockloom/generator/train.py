@@ -14,8 +14,11 @@ from stockloom.errors import InputError, require_range
 from stockloom.generator.encodings import CLOSES, RANGES, WHOLE_BARS, Encoding, make_encoding, why_unusable
 from stockloom.generator.history import History
 from stockloom.generator.model import PriceConfig, PriceTransformer
-from stockloom.generator.pipeline import PriceGenerationPipeline, keep_usable, read_histories
+from stockloom.generator.pipeline import PriceGenerationPipeline
+from stockloom.generator.reading import keep_usable, read_histories
 from stockloom.outputs import SCRATCH, OutputFolder, PathLike, fingerprint
+from stockloom.prices.findings import Findings, Verdict
+from stockloom.prices.jump_choices import UndecidedJumps
 from stockloom.prices.options import INFER, ReadOptions
 from stockloom.prices.sources import Source
 from stockloom.processes import process_rank
@@ -114,10 +117,16 @@ def train_generator(
     parent: PathLike | None = None,
     seed: int = 0,
     settings: dict[str, Any] | None = None,
+    market: str | None = None,
+    jumps: Source = None,
     options: ReadOptions = INFER,
     overwrite: bool = False,
 ) -> PriceGenerationPipeline:
-    """Train a generator on `prices` up to `until`, or fine-tune the model `parent`, and save it to `out`."""
+    """Train a generator on `prices` up to `until`, or fine-tune the model `parent`, and save it to `out`.
+
+    It does not learn from undecided jumps.
+    """
+    options = options.with_choices(market, jumps)
     chosen = load_preset("generator", preset or ("fine-tune" if parent else "default"), settings)
     model = None if parent is None else PriceGenerationPipeline.from_pretrained(parent).model
     if model is not None:
@@ -126,21 +135,22 @@ def train_generator(
             raise InputError(f"Fine-tuning keeps the parent's {min(changed)}. Train a new model to change it.")
         chosen = {name: value for name, value in chosen.items() if name not in fixed}
     encoding = make_encoding({"name": chosen["encoding"]}) if model is None else model.encoding
-    stocks = read_histories(prices, encoding, options)
+    stocks, findings = read_histories(prices, encoding, options)
     if until is not None:
         stocks = [history[: np.searchsorted(history.dates, as_day(until), "right")] for history in stocks]
         if not (stocks := [history for history in stocks if len(history)]):
             raise InputError(f"The prices have no day until {as_day(until)}.")
-    stocks = keep_usable(stocks, [why_unusable(history, encoding) for history in stocks])
+    stocks = keep_usable(stocks, [why_unusable(history, encoding) for history in stocks], findings)
+    series = len(stocks)
+    pieces = [piece for history in stocks for piece in history.between_undecided()]
+    if not (stocks := [piece for piece in pieces if not why_unusable(piece, encoding)]):
+        raise UndecidedJumps(findings.jumps_with(Verdict.UNDECIDED), "Whether there is enough to train on")
     digest = xxhash.xxh3_64()
     for history in stocks:
         for column in (history.dates.view(np.int64), *history.values.values()):
             digest.update(column.tobytes())
-    folder = OutputFolder(
-        out,
-        overwrite,
-        fingerprint(digest.hexdigest(), chosen, seed, model and weights_digest(model), process_rank()[1]),
-    )
+    run = fingerprint(digest.hexdigest(), chosen, seed, model and weights_digest(model), process_rank()[1])
+    folder = OutputFolder(out, overwrite, run, kind="generator", inputs=[prices, parent, options.jumps])
     if not folder.finished:
         with folder.writing() as partial:
             model, log = fit_generator(stocks, chosen, seed, model, partial / SCRATCH)
@@ -148,16 +158,23 @@ def train_generator(
             model.config.last_day = last_day
             model.config.facts = {
                 "last_day": last_day,
-                "data": f"{sum(map(len, stocks)):,} daily bars of {len(stocks):,} series",
+                "data": f"{sum(map(len, stocks)):,} daily bars of {series:,} series",
                 "parent": parent and Path(parent).name,
                 "settings": chosen
                 | {"encoding": model.encoding.name, "steps": log[-1]["step"] if log else 0, "seed": seed},
+                "repairs": _repair_counts(findings),
                 "results": _first_and_last_loss(log),
             }
             if process_rank()[0] == 0:
                 PriceGenerationPipeline.of_model(model).save_pretrained(partial)
                 write_loss_log(partial, log)
     return PriceGenerationPipeline.from_pretrained(out)
+
+
+def _repair_counts(findings: Findings) -> dict[str, int]:
+    """Counts alone, since a model that is pushed must hold no prices."""
+    counts = {f"{verdict} jumps": len(findings.jumps_with(verdict)) for verdict in (Verdict.SPLIT, Verdict.UNDECIDED)}
+    return counts | {"corrections": len(findings.corrections), "left out": len(findings.left_out)}
 
 
 def _first_and_last_loss(log: list[dict[str, float]]) -> dict[str, float]:

@@ -11,31 +11,44 @@ from stockloom.errors import InputError, listing
 _SYNONYMS = {
     "date": "date dates tradedt tradedate tradingdate tradingday signaldate datetime timestamp datadate dlycaldt "
     "traddt trddt pricedate dtyyyymmdd date1 day dt opentime localtime gmttime time 日期 交易日期 交易日 时间 "
-    "交易时间 日付 날짜 일자 windowstart data datum fecha tarih дата",
+    "交易时间 ndate 日付 날짜 일자 windowstart data datum fecha tarih дата",
     "symbol": "symbol permno ticker tscode tckrsymb instrument stockcode code tic stkcd windcode orderbookid seccode "
-    "stock stockid security asset sym ric concode 股票代码 证券代码 代码 成分券代码 銘柄コード isin name",
-    "open": "open openprc openprice opening openingprice pxopen opnpric opnprc prcod 开盘 开盘价 開盤價 始値 시가 "
-    "otwarcie eroffnung eroffnungskurs erster ouverture ouv apertura abertura acilis открытие откр",
-    "high": "high askhi highprice dayhigh pxhigh hghpric hiprc prchd 最高 最高价 最高價 高値 고가 najwyzszy hoch "
-    "hochstkurs tageshoch plushaut haut maximo maxima massimo yuksek max макс",
-    "low": "low bidlo lowprice daylow pxlow lwpric loprc prcld 最低 最低价 最低價 安値 저가 najnizszy tief "
-    "tiefstkurs tagestief plusbas bas minimo minima dusuk min мин",
-    "close": "close closelast closeprice closing closingprice pxlast clspric clsprc prccd 收盘 收盘价 收盤價 終値 "
-    "종가 zamkniecie schluss schlusskurs cloture cierre chiusura fechamento kapanis закрытие last lastprice price "
-    "prc zuletzt dernier ultimo цена kurs",
+    "stock stockid security asset sym ric concode 股票代码 证券代码 代码 成分券代码 銘柄コード sinfowindcode "
+    "chwindcode secid sccode securitycode constituentcode 成份券代码 成分券代码constituentcode "
+    "成份券代码constituentcode codigo 證券代號 isin name",
+    "open": "open openprc openprice opening openingprice pxopen opnpric opnprc prcod dlyopen sdqopen nopen 开盘 "
+    "开盘价 開盤價 始値 시가 otwarcie eroffnung eroffnungskurs erster ouverture ouv apertura abertura acilis "
+    "открытие откр",
+    "high": "high askhi highprice dayhigh pxhigh hghpric hiprc prchd dlyhigh sdqhigh nhigh 最高 最高价 最高價 高値 "
+    "고가 najwyzszy hoch hochstkurs tageshoch plushaut haut maximo maxima massimo yuksek max макс",
+    "low": "low bidlo lowprice daylow pxlow lwpric loprc prcld dlylow sdqlow nlow 最低 最低价 最低價 安値 저가 "
+    "najnizszy tief tiefstkurs tagestief plusbas bas minimo minima dusuk min мин",
+    "close": "close closelast closeprice closing closingprice pxlast clspric clsprc prccd dlyprc dlyclose sdqclose "
+    "nclose 收盘 收盘价 收盤價 終値 종가 zamkniecie schluss schlusskurs cloture cierre chiusura fechamento kapanis "
+    "закрытие last lastprice price prc zuletzt dernier ultimo цена kurs",
     "adj_close": "adjclose adjusted adjustmentclose adjustedclose closeadj closeadjusted adjustedcloseprice "
-    "adjustedclosingprice 调整后收盘价 复权收盘价 調整後終値",
+    "adjustedclosingprice adjprcwd sdqadjclose 调整后收盘价 复权收盘价 調整後終値",
     "adj_open": "adjopen adjustedopen",
     "adj_high": "adjhigh adjustedhigh",
     "adj_low": "adjlow adjustedlow",
     "volume": "volume tickvol tickvolume vol totalvolume tradedvolume sharestraded totaltradedquantity tottrdqty "
-    "ttltradgvol noofshares numberofshares pxvolume cshtrd 成交量 成交股數 出来高 거래량 wolumen volumen volumi "
-    "stucke hacim объем adjvolume",
-    "amount": "amount money turnover tottrdval totalturnover value 成交额 成交金额 成交金額",
+    "ttltradgvol noofshares numberofshares pxvolume cshtrd dlyvol dnshrtrd sdqvolume ivolume noofshrs 成交量 "
+    "成交股數 出来高 거래량 wolumen volumen volumi stucke hacim объем adjvolume",
+    "amount": "amount money turnover tottrdval totalturnover dnvaltrd sdqamount iturover netturnov value 成交额 "
+    "成交金额 成交金額",
     "vwap": "vwap averageprice avgprice wap 均价",
     "factor": "factor",
-    "adj_factor": "adjfactor 复权因子",
-    "adj_divisor": "cfacpr ajexdi",
+    "adj_factor": "adjfactor sdqadjfactor 复权因子",
+    "adj_divisor": "cfacpr dlycumfacpr ajexdi",
+    "dividend_factor": "trfd",
+    "split": "stocksplits splitcoefficient splitfactor splitratio splits split",
+    "dividend": "dividends dividendamount divcash exdividend dividend",
+    "return": "dlyret dretwd ret",
+    "percent_return": "pctchg sdqpctchange 涨跌幅",
+    "previous_close": "preclose sdqpreclose 前收盘 前收盘价 昨收价",
+    "clock": "clock time ntime 时间",
+    "verdict": "verdict kind type decision",
+    "ratio": "ratio",
     "universe": "universe index indexname indexcode 指数 指数代码",
     "start": "start startdate entry entrydate joined mbrstartdt from since indate added dateadded begin 纳入日期 "
     "开始日期",
@@ -47,7 +60,11 @@ _SYNONYMS = {
 }
 SYNONYMS = {role: names.split() for role, names in _SYNONYMS.items()}
 SYNONYMS["adj_close"] += [f"adj{name}" for name in SYNONYMS["close"]]
-KNOWN_NAMES = {name for names in SYNONYMS.values() for name in names}
+IGNORE = "ignore"  # the role of a column that the user hides
+# These say what a move was. A file is read without them where they hold no numbers.
+EVENT_ROLES = ("split", "dividend", "return", "percent_return", "previous_close")
+_MINOR_ROLES = (*EVENT_ROLES, "verdict", "ratio")
+KNOWN_NAMES = {name for role, names in SYNONYMS.items() if role not in _MINOR_ROLES for name in names}
 _INITIALS = {"t": "date", "o": "open", "h": "high", "l": "low", "c": "close", "v": "volume", "vw": "vwap"}
 
 
@@ -71,6 +88,8 @@ def find_roles(names: Sequence[str], roles: Collection[str], chosen: Mapping[str
         plain.setdefault(plain_name(name), name)
     if set("ohlc") <= set(plain) <= set(_INITIALS) | KNOWN_NAMES | {"n"}:
         plain = {_INITIALS.get(key, key): name for key, name in plain.items()}
+        if {"T", "t"} <= set(names):  # Polygon's ticker and time
+            plain |= {"symbol": "T", "date": "t"}
     exact = {name.strip().casefold(): name for name in names}
     found = {role: exact[key] for role in roles if (key := chosen.get(role, "\0").strip().casefold()) in exact}
     for role in roles:
@@ -78,6 +97,12 @@ def find_roles(names: Sequence[str], roles: Collection[str], chosen: Mapping[str
         if candidates:
             found.setdefault(role, candidates[0])
     return found
+
+
+def hidden_columns(names: Sequence[str], chosen: Mapping[str, str]) -> list[int]:
+    """The positions of the columns that the user gave the role "ignore"."""
+    hidden = {name.strip().casefold() for name in chosen[IGNORE].split("|")} if IGNORE in chosen else set()
+    return [index for index, name in enumerate(names) if name.strip().casefold() in hidden]
 
 
 def require_roles(found: Collection[str], needed: Sequence[str], names: Sequence[str], origin: str) -> None:

@@ -1,6 +1,5 @@
 """A table of date, symbol and numbers, as one sorted set of arrays."""
 
-from collections import Counter
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
@@ -8,20 +7,28 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from stockloom.errors import InputError
-from stockloom.prices.markets import one_spelling
+from stockloom.prices.findings import Findings
+from stockloom.prices.symbols import one_spelling
+
+
+def row_keys(stock: np.ndarray, date: np.ndarray) -> np.ndarray:
+    """Integers that sort by stock, then by date."""
+    return (stock.astype(np.int64) << 32) + date.view(np.int64)
 
 
 @dataclass
 class DatedTable:
-    """One row per stock and day. `stock` indexes `symbols`; after `merge`, rows are sorted by stock, then date."""
+    """One row per stock and day. `stock` indexes `symbols`; after `merge`, rows are sorted by stock, then date.
+
+    A table of prices also has `markets`, the market of each symbol.
+    """
 
     symbols: np.ndarray
     stock: np.ndarray
     date: np.ndarray
     values: dict[str, np.ndarray]
-    dropped: Counter[str] = field(default_factory=Counter)
-    notes: list[str] = field(default_factory=list)
+    findings: Findings = field(default_factory=Findings)
+    markets: np.ndarray = field(default_factory=lambda: np.empty(0, object))
 
     def __len__(self) -> int:
         return len(self.date)
@@ -36,6 +43,7 @@ class DatedTable:
 
     @cached_property
     def calendar(self) -> np.ndarray:
+        """Every date on which any stock has a row."""
         return np.sort(pd.unique(self.date.view(np.int64))).view("M8[D]")
 
     @cached_property
@@ -45,6 +53,18 @@ class DatedTable:
         lookup = np.searchsorted(self.calendar, np.arange(first, self.calendar[-1] + 1)).astype(np.int32)
         return lookup[(self.date - first).view(np.int64)]
 
+    def rows_of(self, stock: int) -> slice:
+        return slice(self.bounds[stock], self.bounds[stock + 1])
+
+    def latest_rows(self, stocks: np.ndarray, dates: np.ndarray) -> np.ndarray:
+        """The last row of each of `stocks` on or before its date, or -1. A stock of -1 has none."""
+        rows = np.searchsorted(self._keys, row_keys(stocks, dates), "right") - 1
+        return np.where((rows >= 0) & (self.stock[rows] == stocks), rows, -1)
+
+    @cached_property
+    def _keys(self) -> np.ndarray:
+        return row_keys(self.stock, self.date)
+
     def take(self, rows: np.ndarray | slice) -> Self:
         """These rows, without the symbols that they do not use."""
         stock = self.stock[rows]
@@ -52,15 +72,30 @@ class DatedTable:
         used[stock] = True
         if not used.all():
             stock = (np.cumsum(used, dtype=np.int32) - 1)[stock]
-        values = {name: column[rows] for name, column in self.values.items()}
-        copies = {"dropped": self.dropped.copy(), "notes": self.notes.copy()}
-        return replace(self, symbols=self.symbols[used], stock=stock, date=self.date[rows], values=values, **copies)  # type: ignore[arg-type]
+        return replace(
+            self,
+            symbols=self.symbols[used],
+            stock=stock,
+            date=self.date[rows],
+            values={name: column[rows] for name, column in self.values.items()},
+            findings=self.findings.copy(),
+            markets=self.markets[used] if len(self.markets) else self.markets,
+        )
 
     def drop(self, unwanted: np.ndarray, reason: str) -> Self:
+        """Without the `unwanted` rows, which the findings count."""
         if not unwanted.any():
             return self
         kept = self.take(~unwanted)
-        kept.dropped[reason] += int(unwanted.sum())
+        kept.findings.dropped_rows[reason] += int(unwanted.sum())
+        return kept
+
+    def leave_out(self, unwanted: np.ndarray, reason: str) -> Self:
+        """Without the `unwanted` stocks, which the findings name."""
+        if not unwanted.any():
+            return self
+        kept = self.take(~unwanted[self.stock])
+        kept.findings.leave_out(self.symbols[unwanted], reason)
         return kept
 
     def describe(self, row: int) -> str:
@@ -88,44 +123,15 @@ def concatenate(parts: list[DatedTable]) -> DatedTable:
     def join(arrays: list[np.ndarray]) -> np.ndarray:
         return arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
 
-    stock = join(
-        [
-            np.searchsorted(symbols, np.array([spelling[name] for name in part.symbols], object)).astype(np.int32)[
-                part.stock
-            ]
-            for part in parts
-        ]
-    )
-    values = {
-        name: join(
-            [part.values.pop(name) if name in part.values else np.full(len(part), np.nan, "f4") for part in parts]
-        )
-        for name in list(dict.fromkeys(name for part in parts for name in part.values))
-    }
-    notes = list(dict.fromkeys(note for part in parts for note in part.notes))
-    dropped = sum((part.dropped for part in parts), Counter[str]())
-    return DatedTable(symbols, stock, join([part.date for part in parts]), values, dropped, notes)
+    def renumbered(part: DatedTable) -> np.ndarray:
+        own_symbols = np.array([spelling[name] for name in part.symbols], object)
+        return np.searchsorted(symbols, own_symbols).astype(np.int32)[part.stock]
 
+    def take_column(part: DatedTable, name: str) -> np.ndarray:
+        return part.values.pop(name) if name in part.values else np.full(len(part), np.nan, "f4")
 
-def merge(parts: list[DatedTable]) -> DatedTable:
-    """Join and sort. Exact repeats are dropped; repeats that disagree are refused."""
-    table = concatenate(parts)
-    parts.clear()
-    key = (table.stock.astype(np.int64) << 32) + table.date.view(np.int64)
-    if (key[1:] > key[:-1]).all():
-        return table
-    order = np.argsort(key, kind="stable")
-    key, table.stock, table.date = key[order], table.stock[order], table.date[order]
-    for name in table.values:
-        table.values[name] = table[name][order]
-    repeated = np.append(False, key[1:] == key[:-1])
-    rows = np.flatnonzero(repeated)
-    for name, column in table.values.items():
-        differs = ~np.isclose(column[rows], column[rows - 1], rtol=1e-6, atol=0, equal_nan=True)
-        if differs.any():
-            row = rows[differs.argmax()]
-            raise InputError(
-                f"Two rows for {table.describe(row)} disagree: {name} is {column[row - 1]:g} and {column[row]:g}. "
-                "Keep one row per stock and day, or name the column of symbols with --columns symbol=NAME."
-            )
-    return table.drop(repeated, "repeated")
+    stock = join([renumbered(part) for part in parts])
+    names = list(dict.fromkeys(name for part in parts for name in part.values))
+    values = {name: join([take_column(part, name) for part in parts]) for name in names}
+    findings = Findings.joined(part.findings for part in parts)
+    return DatedTable(symbols, stock, join([part.date for part in parts]), values, findings)

@@ -14,10 +14,16 @@ from stockloom.errors import InputError
 from stockloom.prices.columns import KNOWN_NAMES, plain_name
 
 SEPARATORS = "\t;|, "
-ENCODINGS = ["utf_8", "utf_16", "gb18030", "cp1252"]
+OLDER_ENCODINGS = ["utf_16", "gb18030", "cp1252"]
+MAX_COLUMNS = 20_000
 HEAD_LINES = 40
 DATE_LIKE = re.compile(r"\s*(\d{1,4}([-/.])\w{1,9}\2\d{1,4}|(19|20)\d{6}\b|\w{3,9}\.? \d\d?,? \d{4}|\d{4}年)")
 _BAR = ["open", "high", "low", "close", "volume"]
+
+
+def require_few_columns(count: int, origin: str) -> None:
+    if count > MAX_COLUMNS:
+        raise InputError(f"{origin} has {count:,} columns, above the limit of {MAX_COLUMNS:,}.")
 
 
 def _split(line: str, separator: str) -> list[str]:
@@ -82,6 +88,8 @@ def _plain_header(line: bytes) -> tuple[str, ...] | None:
 def _layout(data: bytes, own_names: frozenset[str], origin: str) -> tuple[list[str], str, int]:
     """Column names, the separator of the rows, and the number of lines before them."""
     lines = data[: 1 << 20].split(b"\n", HEAD_LINES)[:HEAD_LINES]
+    first_line = data[: data.index(b"\n")]
+    require_few_columns(1 + max(map(first_line.count, b"\t;|,")), origin)
     if len(lines) > 1 and (usual := _plain_header(lines[0])) and lines[1].count(b",") == len(usual) - 1:
         return list(usual), ",", 1
     head = [line.decode(errors="ignore").rstrip("\r") for line in lines]
@@ -99,13 +107,22 @@ def _layout(data: bytes, own_names: frozenset[str], origin: str) -> tuple[list[s
     return (rows[header] + [""] * width)[:width], separator, header + 1
 
 
+def _as_utf8(data: bytes, origin: str) -> bytes:
+    try:
+        text: str | None = data.decode()
+    except UnicodeDecodeError:
+        text = None
+    if text is None or "\0" in text:
+        text = str(from_bytes(data, cp_isolation=OLDER_ENCODINGS, threshold=1.0).best() or "\0")
+    if "\0" in text:
+        raise InputError(f"{origin} is not a text file. Save it as CSV (UTF-8), Parquet or Excel.")
+    return text.lstrip("\ufeff").encode()
+
+
 def read_delimited(data: bytes, own_names: frozenset[str], origin: str) -> tuple[pa.Table, str]:
     """The table in `data`, as text columns, and its separator."""
     if not data.isascii() or b"\0" in data[:100]:
-        text = from_bytes(data, cp_isolation=ENCODINGS, threshold=1.0).best()
-        if text is None or "\0" in str(text):
-            raise InputError(f"{origin} is not a text file. Save it as CSV (UTF-8), Parquet or Excel.")
-        data = str(text).lstrip("\ufeff").encode()
+        data = _as_utf8(data, origin)
     if b"\n" not in data:
         data = data.replace(b"\r", b"\n") + b"\n"
     if data.isspace():
@@ -114,6 +131,7 @@ def read_delimited(data: bytes, own_names: frozenset[str], origin: str) -> tuple
         names, separator, skipped = _layout(data, own_names, origin)
     except csv.Error as error:
         raise InputError(f"{origin} is not a table: {error}") from error
+    require_few_columns(len(names), origin)
     if separator == " ":
         data = re.sub(rb"(?m)^ +| +(?=[ \r\n])", b"", data)
     elif b' "' in data:

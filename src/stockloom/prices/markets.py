@@ -1,63 +1,73 @@
-"""Which market a set of symbols belongs to, and when two spellings are one symbol."""
+"""Which market's rules each stock trades under."""
 
 import re
-from collections.abc import Collection, Sequence
-from functools import lru_cache
+from collections import Counter
 
 import numpy as np
 
-from stockloom.errors import require_choice
+from stockloom.errors import InputError, listing
+from stockloom.prices.dated import DatedTable
+from stockloom.prices.exchanges import NEW_YORK, SHANGHAI, closed_weekdays, looks_american, named_exchange
+from stockloom.prices.symbols import symbol_key
 
-MARKETS = ("cn", "us", "other")
-_CN = re.compile(r"(?:(SH|SZ|BJ)[._#]?)?(\d{6})(?:\.(SH|SS|SZ|BJ|XSHG|XSHE))?")
-_CN_STOCK_CODE = re.compile(r"(00[0-3]|30[0-2]|60[0135]|68[89]|43|8[37]|92)\d+")
-_EXCHANGES = {"SS": "SH", "XSHG": "SH", "XSHE": "SZ"}
-
-
-@lru_cache(maxsize=1 << 16)
-def symbol_key(symbol: str) -> str:
-    """One spelling for `sh.600519`, `600519.SS` and `600519`, and for `brk-b.us` and `BRK.B`."""
-    text = symbol.strip().upper()
-    if match := _CN.fullmatch(text):
-        exchange = match[1] or match[3] or {"6": "SH", "0": "SZ", "3": "SZ"}.get(match[2][0], "BJ")
-        return _EXCHANGES.get(exchange, exchange) + match[2]
-    return re.sub("[./]", "-", text.removesuffix(".US"))
+UNCLEAR = "unclear"
+NEARLY_ALL = 0.9
+_MAINLAND_CODE = re.compile(r"(00[0-3]|30[0-2]|60[0135]|68[89]|43|8[37]|92|20[01]|900|1[568]|5[0-268])\d+")
+# Korean codes have six digits too, but end in 0, 5, 7 or 9 and start below 5.
+_ONLY_MAINLAND_CODE = re.compile(r"(60|68|8|9|51|588)\d+|[0-3]\d+[123468]")
+_SIMULATED = re.compile(r"SIM\d{4,}")
 
 
-def one_spelling(symbols: Collection[str]) -> dict[str, str]:
-    """Map the spellings of one stock, such as `aapl` and `AAPL.US`, or `1` and `000001`, to the longest of them."""
-    keys = {symbol: symbol_key(symbol.zfill(6) if symbol.isdigit() else symbol) for symbol in symbols}
-    longest = {keys[symbol]: symbol for symbol in sorted(sorted(symbols, reverse=True), key=len)}
-    return {symbol: longest[key] for symbol, key in keys.items()}
+def _keeps_shanghai_holidays(days: np.ndarray) -> bool:
+    """Whether these days avoid every Shanghai holiday, among which are some on which Seoul trades."""
+    closed = closed_weekdays(SHANGHAI.code, days.min(), days.max())
+    telling = np.setdiff1d(closed, closed_weekdays("XKRX", days.min(), days.max()))
+    return len(telling) >= 2 and not np.isin(closed, days).any()
 
 
-def match_symbols(wanted: Sequence[str] | np.ndarray, known: Sequence[str] | np.ndarray) -> np.ndarray:
-    """The index in `known` of each wanted symbol, or -1. A code that lost its zeros in a spreadsheet still matches."""
-    exact = {symbol: index for index, symbol in enumerate(known)}
-    if all(symbol in exact for symbol in wanted):
-        return np.array([exact[symbol] for symbol in wanted], int)
-    loose = {symbol_key(symbol): index for symbol, index in exact.items()}
-    return np.array(
-        [
-            exact.get(symbol, loose.get(symbol_key(symbol), loose.get(symbol_key(symbol.zfill(6)), -1)))
-            for symbol in wanted
-        ],
-        int,
-    )
+def _market_of_bare_codes(bars: DatedTable, stocks: np.ndarray) -> str:
+    """Codes of digits alone are used in many countries, so they count as Chinese only on evidence."""
+    codes = bars.symbols[stocks]
+    possible = np.mean([len(code) <= 6 and bool(_MAINLAND_CODE.fullmatch(code.zfill(6))) for code in codes])
+    telling = any(len(code) == 6 and _ONLY_MAINLAND_CODE.fullmatch(code) for code in codes)
+    if possible <= NEARLY_ALL:
+        return UNCLEAR if telling and possible >= 0.5 else "other"
+    if any(len(code) < 6 for code in codes):
+        return UNCLEAR
+    return "cn" if telling or _keeps_shanghai_holidays(bars.date[np.isin(bars.stock, stocks)]) else UNCLEAR
 
 
-def infer_market(symbols: Sequence[str] | np.ndarray, chosen: str | None = None) -> str:
+def find_markets(bars: DatedTable, chosen: str | None) -> np.ndarray:
+    """The market of each symbol: "cn", "us", "other" or `UNCLEAR`. A `chosen` one holds for all."""
     if chosen is not None:
-        require_choice("market", chosen, MARKETS)
-        return chosen
-    names = [symbol.upper() for symbol in symbols]
-    chinese = [
-        match[1] or match[3] or _CN_STOCK_CODE.fullmatch(match[2]) for match in map(_CN.fullmatch, names) if match
-    ]
-    if sum(map(bool, chinese)) > 0.9 * len(names):
-        return "cn"
-    return (
-        "us"
-        if sum(bool(re.fullmatch(r"[A-Z]{1,5}([-._][A-Z])?(\.US)?", name)) for name in names) > 0.9 * len(names)
-        else "other"
-    )
+        return np.full(len(bars.symbols), chosen, object)
+    named = [named_exchange(symbol) for symbol in bars.symbols]
+    markets = np.array(["cn" if own == SHANGHAI else "us" if own == NEW_YORK else "other" for own in named], object)
+    unnamed = [stock for stock, own in enumerate(named) if own is None]
+    codes = np.array([stock for stock in unnamed if bars.symbols[stock].isdigit()], int)
+    if len(codes):
+        markets[codes] = _market_of_bare_codes(bars, codes)
+    tickers = [stock for stock in unnamed if re.fullmatch(r"[A-Z]\w*(-\w\w?)?", symbol_key(bars.symbols[stock]))]
+    if sum(looks_american(bars.symbols[stock]) for stock in tickers) > NEARLY_ALL * len(tickers):
+        markets[tickers] = "us"
+    return markets
+
+
+def leading_market(markets: np.ndarray) -> str:
+    return str(Counter(markets).most_common(1)[0][0])
+
+
+def require_clear_markets(bars: DatedTable, stocks: np.ndarray | slice = slice(None)) -> None:
+    """Refuse stocks whose market is unclear, since it sets their price limits, costs and holidays."""
+    unclear = bars.symbols[stocks][bars.markets[stocks] == UNCLEAR]
+    if len(unclear):
+        raise InputError(
+            f"The market of {listing(unclear, 3)} is unclear: such codes could be A-shares, perhaps without their "
+            "leading zeros, or stocks of Korea or another country. That sets price limits, costs and holidays. "
+            "Pass --market cn, us or other."
+        )
+
+
+def is_simulated(symbols: np.ndarray) -> bool:
+    """Whether these are the stocks of `simulate_market`, on which any model may be tried."""
+    return all(map(_SIMULATED.fullmatch, symbols))

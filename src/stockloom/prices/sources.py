@@ -5,8 +5,10 @@ import os
 import re
 import sys
 import zipfile
+import zlib
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -15,13 +17,13 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from stockloom.errors import InputError, listing
+from stockloom.errors import InputError
 from stockloom.hub import looks_like_repo_id
-from stockloom.prices.columns import KNOWN_NAMES, plain_name
-from stockloom.prices.delimited import HEAD_LINES, find_header, headerless_names, read_delimited
+from stockloom.outputs import MANIFEST
+from stockloom.prices.columns import KNOWN_NAMES, hidden_columns, plain_name
+from stockloom.prices.delimited import HEAD_LINES, find_header, headerless_names, read_delimited, require_few_columns
 from stockloom.prices.options import ReadOptions
 from stockloom.prices.qlib_folder import is_qlib_folder, read_qlib_folder
-from stockloom.progress import log
 from stockloom.threads import thread_map
 
 Source: TypeAlias = Any  # a path, a list of paths, a DataFrame, a `datasets` object or a Hub id
@@ -31,6 +33,7 @@ TABLE_SUFFIXES = TEXT_SUFFIXES | EXCEL_SUFFIXES | {".parquet", ".pq", ".feather"
 MAX_FILE_BYTES = 16 << 30
 MAX_ROWS = 500_000_000
 FILES_PER_BATCH = 256
+UNPACKED_AT_ONCE = 64 << 20
 
 
 @dataclass
@@ -41,14 +44,17 @@ class RawTable:
     origin: str
     parts: list[tuple[str, int]]
     separator: str = ","
+    empty_files: list[str] = field(default_factory=list)
 
 
 def _single(table: pa.Table, origin: str, name: str, separator: str = ",") -> RawTable:
+    require_few_columns(table.num_columns, origin)
     return RawTable(table, origin, [(name, len(table))], separator)
 
 
 def _frame_table(frame: pd.DataFrame | pd.Series) -> pa.Table:
     frame = frame.to_frame(frame.name or "close") if isinstance(frame, pd.Series) else frame
+    require_few_columns(frame.shape[1] if frame.columns.nlevels == 1 else 0, "The table")
     if isinstance(frame.index, pd.PeriodIndex):
         frame = frame.to_timestamp()
     if frame.columns.nlevels == 2:  # yfinance: a level of fields and a level of tickers, in either order
@@ -66,7 +72,30 @@ def _frame_table(frame: pd.DataFrame | pd.Series) -> pa.Table:
     return pa.table(columns, names=[str(name) for name in frame.columns])
 
 
+def _require_small(path: Path, size: float, form: str = "is") -> None:
+    if size > MAX_FILE_BYTES:
+        raise InputError(
+            f"{path} {form} {size / 2**30:,.0f} GB, above the limit of {MAX_FILE_BYTES >> 30} GB a file. Split it."
+        )
+
+
+def _unpacked(path: Path) -> bytes:
+    """A gzip file does not know its size past 4 GB, so the size is projected from each piece as it unpacks."""
+    pieces, packed_size = list[bytes](), path.stat().st_size
+    with path.open("rb") as packed, gzip.open(packed) as stream:
+        start = 0
+        while piece := stream.read(UNPACKED_AT_ONCE):
+            pieces.append(piece)
+            growth = len(piece) / max(packed.tell() - start, 1)
+            start = packed.tell()
+            _require_small(path, sum(map(len, pieces)) + growth * (packed_size - start), "unpacks to about")
+    return b"".join(pieces)
+
+
 def _read_excel(path: Path, own_names: frozenset[str]) -> Iterator[RawTable]:
+    if zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as book:
+            _require_small(path, sum(entry.file_size for entry in book.infolist()), "unpacks to")
     sheets = pd.read_excel(path, sheet_name=None, header=None, dtype=str, na_filter=False, engine="calamine")
     sheets = {name: sheet for name, sheet in sheets.items() if len(sheet) > 1}
     for name, sheet in sheets.items():
@@ -93,20 +122,22 @@ def _read_file(path: Path, name: str, own_names: frozenset[str]) -> list[RawTabl
     from python_calamine import CalamineError
 
     suffix = path.suffix.lower()
-    if (size := path.stat().st_size) > MAX_FILE_BYTES:
-        raise InputError(f"{path} is {size >> 30} GB, above the limit of {MAX_FILE_BYTES >> 30} GB a file. Split it.")
+    _require_small(path, path.stat().st_size)
     try:
         if suffix in EXCEL_SUFFIXES:
             return list(_read_excel(path, own_names))
         if suffix in (".parquet", ".pq", ".feather"):
-            if suffix != ".feather" and (rows := pq.read_metadata(path).num_rows) > MAX_ROWS:
-                raise InputError(f"{path} has {rows:,} rows, above the limit of {MAX_ROWS:,}.")
+            if suffix != ".feather":
+                metadata = pq.read_metadata(path)
+                require_few_columns(metadata.num_columns, str(path))
+                if metadata.num_rows > MAX_ROWS:
+                    raise InputError(f"{path} has {metadata.num_rows:,} rows, above the limit of {MAX_ROWS:,}.")
             table = pa.ipc.open_file(path).read_all() if suffix == ".feather" else pq.ParquetFile(path).read()
             if len((table.schema.pandas_metadata or {}).get("column_indexes", [])) > 1:
                 table = _frame_table(table.to_pandas())
             return [_single(table, str(path), name)]
-        data = gzip.decompress(path.read_bytes()) if suffix == ".gz" else path.read_bytes()
-    except (pa.ArrowException, CalamineError, zipfile.BadZipFile, gzip.BadGzipFile, EOFError) as error:
+        data = _unpacked(path) if suffix == ".gz" else path.read_bytes()
+    except (pa.ArrowException, CalamineError, zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, EOFError) as error:
         raise InputError(f"{path} is damaged, or is not a {suffix} file: {error}") from error
     table, separator = read_delimited(data, own_names, str(path))
     return [_single(table, str(path), name, separator)]
@@ -145,22 +176,20 @@ def _hub_tables(repo_id: str) -> Iterator[RawTable]:
 
 
 def _folder_files(folder: Path) -> list[Path]:
-    found = [
-        Path(parent, name)
-        for parent, _, names in os.walk(folder)
-        for name in names
-        if Path(name).suffix.lower() in TABLE_SUFFIXES and not re.match(r"[.~]|(readme|licen[sc]e)\b", name.lower())
-    ]
+    """Every table below `folder`, but for the results that stockloom wrote into folders of their own."""
+    found = []
+    for parent, children, names in os.walk(folder):
+        children[:] = [child for child in children if not Path(parent, child, MANIFEST).is_file()]
+        tables = (name for name in names if Path(name).suffix.lower() in TABLE_SUFFIXES)
+        found += [Path(parent, name) for name in tables if not re.match(r"[.~]|(readme|licen[sc]e)\b", name.lower())]
     if not found:
         raise InputError(f"{folder} holds no CSV, text, Parquet or Excel file.")
-    empty = {path for path in found if path.stat().st_size == 0}
-    if empty and len(empty) < len(found):
-        log.warning("Empty files left out: %s.", listing(sorted(path.name for path in empty)))
-    return sorted(set(found) - empty or found)
+    return sorted(found)
 
 
-def open_tables(source: Source, options: ReadOptions) -> Iterator[RawTable]:
+def _open_all(source: Source, options: ReadOptions) -> Iterator[RawTable]:
     paths: list[Path] = []
+    empty: list[Path] = []
     for item in source if isinstance(source, list | tuple) else [source]:
         if isinstance(item, pd.DataFrame | pd.Series):
             yield _single(_frame_table(item), "The table", "series")
@@ -177,9 +206,24 @@ def open_tables(source: Source, options: ReadOptions) -> Iterator[RawTable]:
 
             yield from _dataset_tables(load_from_disk(path), str(path))
         elif path.is_dir():
-            paths += _folder_files(path)
+            files = _folder_files(path)
+            filled = [file for file in files if file.stat().st_size] or files
+            paths += filled
+            empty += sorted(set(files) - set(filled))
         elif looks_like_repo_id(item) and path.suffix.lower() not in TABLE_SUFFIXES:
             yield from _hub_tables(str(item))
         else:
             raise InputError(f"{item} does not exist.")
-    yield from _read_files(paths, frozenset(map(plain_name, options.columns.values())))
+    for raw in _read_files(paths, frozenset(map(plain_name, options.columns.values()))):
+        yield replace(raw, empty_files=[path.stem for path in empty])
+
+
+def _without_hidden(raw: RawTable, options: ReadOptions) -> RawTable:
+    for index in reversed(hidden_columns(raw.table.column_names, options.columns)):
+        raw.table = raw.table.remove_column(index)
+    return raw
+
+
+def open_tables(source: Source, options: ReadOptions) -> Iterator[RawTable]:
+    """The tables in `source`, one at a time, less the columns that `options` hide."""
+    return map(partial(_without_hidden, options=options), _open_all(source, options))

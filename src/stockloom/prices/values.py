@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from dataclasses import dataclass
 from datetime import date
 
 import numpy as np
@@ -13,14 +14,17 @@ from stockloom.errors import InputError
 from stockloom.threads import thread_map
 
 NOT_A_DAY = np.datetime64("NaT", "D")
+DAY_SECONDS = 86_400
+ROC_EPOCH = 1911  # Taiwan counts years from the founding of the Republic
 MISSING = pa.array(
     ["", "-", "--", "—", "–", ".", "?", "na", "n/a", "#n/a", "#n/an/a", "nan", "null", "none", "\\n", "nat"]
 )
 _CLOCK = re.compile(r"([T\s]+\d{1,2}:\d\d.*|(?<=\d{8})\s?\d{6})$")
-_UTC = re.compile(r"(\d{4}-\d\d-\d\d[T ]\d\d:\d\d)[:\d.]*(Z|\+00:?00)")
+_TIME_OF_DAY = re.compile(r"(?i)(\d{1,2}):?(\d\d)(?::?(\d\d(?:\.\d+)?))?\s*([ap]m)?")
+_UTC = re.compile(r"(\d{4}-\d\d-\d\d[T ]\d\d:\d\d[:\d.]*)\s?(Z|UTC|GMT|\+00(:?00)?)")
 _THREE_NUMBERS = re.compile(r"(\d{1,4})\s*[-/. 年]\s*(\d{1,2})\s*[-/. 月]\s*(\d{1,4})[日.]?")
 _DECORATION = r"(?i)[\s\x{a0}\x{202f}'’$€£¥￥₹元\x22=]|^(us|hk|r)\$|usd|eur|cny|rmb|gbp|inr"
-_MULTIPLIERS = {"k": 1e3, "m": 1e6, "b": 1e9, "万": 1e4, "亿": 1e8}
+_MULTIPLIERS = {"k": 1e3, "m": 1e6, "b": 1e9, "万": 1e4, "亿": 1e8, "%": 0.01}
 # A mark is the decimal one if three digits do not follow it, or if what precedes it cannot be a group of thousands.
 _DECIMAL_EVIDENCE = r"{0}(\d{{1,2}}|\d{{4,}})(\D|$)|(^|[^\d.,])(0|\d{{4,}})?{0}\d|\d{1}\d{{3}}[.,]\d"
 
@@ -61,15 +65,10 @@ def _day_from_number(number: float) -> np.datetime64:
     return NOT_A_DAY
 
 
-def _days_from_utc(seconds: np.ndarray) -> np.ndarray:
-    """Midnight in Asia is the afternoon before in UTC, which shows as Sundays and no Fridays."""
-    days = (seconds // 86_400).astype(np.int64)
-    weekdays, afternoon = set((days + 3) % 7), (seconds % 86_400 >= 11 * 3600).all()
-    return (days + (afternoon and 6 in weekdays and 4 not in weekdays)).astype("M8[D]")
-
-
 def _days_in_one_order(triples: list[tuple[str, ...]], order: str | None, origin: str) -> np.ndarray:
     """Read dates such as 01/02/2024 in the one order of day, month and year that fits them all."""
+    if order == "roc" or any(len(triple[0]) == 3 for triple in triples):
+        return np.array([_day(int(year) + ROC_EPOCH, int(month), int(day)) for year, month, day in triples])
     short_years = all(len(triple[2]) <= 2 for triple in triples)
     orders = [order] if order else ["dmy", "mdy", "ymd"][: 2 + short_years]
     readings = {
@@ -94,26 +93,57 @@ def _days_in_one_order(triples: list[tuple[str, ...]], order: str | None, origin
     return first
 
 
-def parse_dates(column: pa.ChunkedArray, order: str | None, origin: str) -> np.ndarray:
-    """Days as `datetime64[D]`, in the file's own time zone. A cell that is no date becomes NaT."""
-    if pa.types.is_timestamp(column.type) and column.type.tz:
-        if column.type.tz == "UTC" and not column.null_count:
-            return _days_from_utc(column.to_numpy().astype("M8[s]").view(np.int64))
-        column = pc.local_timestamp(column)
-    if pa.types.is_timestamp(column.type) or pa.types.is_date(column.type):
-        return column.to_numpy().astype("datetime64[D]")
+@dataclass
+class Stamps:
+    """Dates as they are written, with NaT for a cell that is no date.
+
+    Attributes:
+        clock: seconds since that day's midnight, or None where no cell has a time.
+        zone: the one zone that all stamps are in, such as "UTC"; None where they are in the exchange's own time.
+    """
+
+    days: np.ndarray
+    clock: np.ndarray | None = None
+    zone: str | None = None
+
+    @classmethod
+    def of_instants(cls, instants: np.ndarray, zone: str | None) -> "Stamps":
+        days = instants.astype("M8[D]")
+        if ((instants == days) | np.isnat(days)).all():
+            return cls(days)
+        return cls(days, (instants - days) / np.timedelta64(1, "s"), zone)
+
+    @property
+    def seconds(self) -> np.ndarray:
+        """Seconds since 1970 on the stamps' own clock."""
+        return self.days.view(np.int64) * float(DAY_SECONDS) + (0 if self.clock is None else self.clock)
+
+
+def _seconds_of_day(text: str) -> float:
+    if not (match := _TIME_OF_DAY.search(text)):
+        return 0.0
+    hour = int(match[1]) % 12 + (12 if match[4].lower() == "pm" else 0) if match[4] else int(match[1])
+    return 3600 * hour + 60 * int(match[2]) + float(match[3] or 0)
+
+
+def parse_clock(column: pa.ChunkedArray) -> np.ndarray:
+    """Numbers that put a column of times in order, whether they are written 9:35 AM, 09:35:00 or 93500."""
     values, codes = distinct(column)
-    try:
-        return np.append(values.cast(pa.string()).cast(pa.date32()).to_numpy(False), NOT_A_DAY)[codes]
-    except pa.ArrowInvalid:
-        pass
-    days = np.full(len(values) + 1, NOT_A_DAY)
+    texts = [str(value).strip() for value in values.to_pylist()]
+    return np.array([float(text) if text.isdigit() else _seconds_of_day(text) for text in [*texts, ""]])[codes]
+
+
+def _written_stamps(cells: list[str], order: str | None, origin: str) -> Stamps:
+    days = np.full(len(cells), NOT_A_DAY)
+    clock = np.zeros(len(cells))
     unordered, spelled, utc = {}, {}, {}
-    for index, value in enumerate(values.to_pylist()):
-        text = _CLOCK.sub("", str(value).strip(" '\"=\xa0"))
-        if match := _UTC.fullmatch(str(value)):
-            utc[index] = np.datetime64(match[1], "s").astype(float)
-        elif match := _THREE_NUMBERS.fullmatch(text) or re.fullmatch(r"(\d\d)(\d\d)(\d\d)", text):
+    for index, cell in enumerate(cells):
+        whole = cell.strip(" '\"=\xa0")
+        text = _CLOCK.sub("", whole)
+        clock[index] = _seconds_of_day(whole[len(text) :])
+        if match := _UTC.fullmatch(whole):
+            utc[index] = np.datetime64(match[1], "ms").astype(float) / 1000
+        elif match := _THREE_NUMBERS.fullmatch(text) or re.fullmatch(r"(1?\d\d)(\d\d)(\d\d)", text):
             if len(match[1]) == 4:
                 days[index] = _day(*map(int, match.groups()))
             else:
@@ -122,16 +152,34 @@ def parse_dates(column: pa.ChunkedArray, order: str | None, origin: str) -> np.n
             utc[index] = float(text) / 1000 ** ((len(text.removesuffix(".0")) - 8) // 3)
         elif re.fullmatch(r"\d+(\.\d+)?", text):
             days[index] = _day_from_number(float(text))
+            clock[index] = round(float(text) % 1 * DAY_SECONDS)
         elif len(text) < 40 and len(re.findall(r"\d+", text)) == 2 and re.search("[A-Za-z]{3}", text):
             spelled[index] = text
-    if utc:
-        days[list(utc)] = _days_from_utc(np.array(list(utc.values())))
     if unordered:
         days[list(unordered)] = _days_in_one_order(list(unordered.values()), order, origin)
     if spelled:
         parsed = pd.to_datetime(list(spelled.values()), format="mixed", dayfirst=True, errors="coerce")
         days[list(spelled)] = [NOT_A_DAY if day is pd.NaT else _spelled_day(day) for day in parsed]
-    return days[codes]
+    if utc:
+        clock[:] = 0  # the other cells already give their exchange's day
+        whole_days, clock[list(utc)] = np.divmod(list(utc.values()), DAY_SECONDS)
+        days[list(utc)] = whole_days.astype("M8[D]")
+    return Stamps(days, clock, "UTC" if utc else None) if clock.any() else Stamps(days)
+
+
+def parse_stamps(column: pa.ChunkedArray, order: str | None, origin: str) -> Stamps:
+    """Dates with any times of day. `order` settles dates such as 01/02/2024."""
+    if pa.types.is_timestamp(column.type):
+        zone = column.type.tz
+        return Stamps.of_instants((pc.local_timestamp(column) if zone else column).to_numpy(), zone)
+    if pa.types.is_date(column.type):
+        return Stamps(column.to_numpy().astype("M8[D]"))
+    values, codes = distinct(column)
+    try:
+        return Stamps(np.append(values.cast(pa.string()).cast(pa.date32()).to_numpy(False), NOT_A_DAY)[codes])
+    except pa.ArrowInvalid:
+        stamps = _written_stamps([*map(str, values.to_pylist()), ""], order, origin)
+    return Stamps(stamps.days[codes], None if stamps.clock is None else stamps.clock[codes], stamps.zone)
 
 
 def _spelled_day(day: pd.Timestamp) -> np.datetime64:
@@ -167,14 +215,14 @@ def _decimal_mark(columns: list[pa.ChunkedArray], separator: str, origin: str) -
 
 def _spelled_numbers(text: pa.ChunkedArray, decimal: str, name: str, origin: str) -> np.ndarray:
     point, group = (r"\.", ",") if decimal == "." else (",", r"\.")
-    pattern = rf"^[-+]?(\d*|\d{{1,3}}({group}\d{{2,3}})*{group}\d{{3}})({point}\d*)?(e[-+]?\d+)?[kmb万亿]?$|^-?inf$"
+    pattern = rf"^[-+]?(\d*|\d{{1,3}}({group}\d{{2,3}})*{group}\d{{3}})({point}\d*)?(e[-+]?\d+)?[kmb万亿%]?$|^-?inf$"
     text = pc.if_else(pc.is_in(text, MISSING.cast(text.type)), None, text)
     wrong = text.filter(pc.invert(pc.and_(*(pc.match_substring_regex(text, rule) for rule in (pattern, r"\d|inf")))))
     if len(wrong):
         raise InputError(
             f"{origin}: {str(wrong[0])!r} in the {name} column is not a number with '{decimal}' as its decimal mark."
         )
-    digits = pc.replace_substring(pc.replace_substring_regex(text, rf"{group}|[kmb万亿]$|^\+", ""), ",", ".")
+    digits = pc.replace_substring(pc.replace_substring_regex(text, rf"{group}|[kmb万亿%]$|^\+", ""), ",", ".")
     suffix = pc.index_in(pc.utf8_slice_codeunits(text, -1), pa.array(list(_MULTIPLIERS), text.type)).fill_null(-1)
     return digits.cast(pa.float64()).to_numpy() * np.array([*_MULTIPLIERS.values(), 1.0])[suffix.to_numpy()]
 
@@ -184,6 +232,15 @@ def _plain_numbers(column: pa.ChunkedArray) -> np.ndarray | None:
         return (column if column.type == pa.float32() else column.cast(pa.float64(), safe=False)).to_numpy()
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
         return None
+
+
+def loose_numbers(column: pa.ChunkedArray) -> np.ndarray:
+    """Floats, with NaN for any other cell, such as the letters that CRSP writes for a missing return."""
+    if (numbers := _plain_numbers(column)) is not None:
+        return numbers
+    text = pc.utf8_trim(pc.replace_substring(column.cast(pa.string()), ",", "."), " $%")
+    is_number = pc.match_substring_regex(text, r"^-?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$")
+    return pc.if_else(is_number, text, None).cast(pa.float64()).to_numpy()
 
 
 def parse_numbers(

@@ -4,6 +4,7 @@ from typing import Any
 
 from stockloom.metrics.significance import direction, estimate_mean
 from stockloom.reports.diagnostics import PALETTE
+from stockloom.reports.findings import findings_sections
 from stockloom.reports.page import Plot, Report, Section, Table, figure
 from stockloom.studies.verdict import annual, spell
 from stockloom.trading.backtest import BacktestResult
@@ -21,6 +22,8 @@ def backtest_results(result: BacktestResult, sectors: list[str | None] | None) -
         f"Costs took {daily['cost'].mean() * market.days_a_year:.1%} a year. "
         f"Of {len(trades):,} orders, {(trades['status'] != 'filled').sum():,} were skipped or cut.",
     ]
+    if ties := result.describe_ties():
+        verdict = [*verdict, ties] if len(trades) else [f"Nothing was bought, so there is no result to judge. {ties}"]
     if market.index_name is None:
         verdict.append("No benchmark was given, so the benchmark is the equal-weighted universe of scored stocks.")
     blocked = trades[trades["reason"] != ""].value_counts(["side", "reason"]).reset_index()
@@ -32,6 +35,7 @@ def backtest_results(result: BacktestResult, sectors: list[str | None] | None) -
         "periods": result.summary,
         "orders_not_as_planned": blocked.to_dict("records"),
         "tilts": result.tilts(sectors),
+        "findings": result.findings.to_json(),
     }
 
 
@@ -81,6 +85,8 @@ def backtest_report(result: BacktestResult, results: dict[str, Any]) -> Report:
         f"{daily.index[-1].date()}, each score at the close after its date. Excess returns are summed, at "
         f"{result.market.days_a_year} days a year."
     )
+    if result.trades.empty:  # an account of cash would show the market's own return as an excess
+        return Report("Backtest", results["verdict"], about, findings_sections(results))
     sections = [
         Section(
             "Excess return a year", "Over the benchmark. Turnover counts both purchases and sales.", periods(summed)
@@ -103,4 +109,4 @@ def backtest_report(result: BacktestResult, results: dict[str, Any]) -> Report:
     if blocked := results["orders_not_as_planned"]:
         table = Table(["Side", "Reason", "Orders"], [list(row.values()) for row in blocked], labels=2)
         sections.append(Section("Orders skipped, cut or forced", "trades.csv lists every order.", table))
-    return Report("Backtest", results["verdict"], about, sections)
+    return Report("Backtest", results["verdict"], about, sections + findings_sections(results))

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from stockloom.reports.diagnostics import arm_colours, diagnostic_sections
+from stockloom.reports.findings import findings_sections
 from stockloom.reports.page import Plot, Report, Section, Table, figure
 from stockloom.studies.verdict import spell
 
@@ -120,4 +121,6 @@ def comparison_report(results: dict[str, Any], daily: pd.DataFrame) -> Report:
         ),
     ]
     title = f"{results.get('heading', 'Comparison')}: universe {setup['universe']}"
-    return Report(title, results["verdict"], about, sections + diagnostic_sections(results))
+    return Report(
+        title, results["verdict"], about, sections + diagnostic_sections(results) + findings_sections(results)
+    )

@@ -7,6 +7,7 @@ import pandas as pd
 
 from stockloom.generator.paths import PricePaths
 from stockloom.reports.diagnostics import PALETTE
+from stockloom.reports.findings import findings_sections
 from stockloom.reports.page import Plot, Report, Section, Table, figure
 from stockloom.studies.verdict import spell
 from stockloom.studies.walk_forward import MODEL
@@ -64,6 +65,7 @@ def generation_report(paths: PricePaths, risk: pd.DataFrame, results: dict[str, 
             Table(columns, rows),
         ),
     ]
+    sections += findings_sections(results)
     return Report(
         f"Price paths: {paths.symbols[0] if stocks == 1 else f'{stocks} stocks'}", results["verdict"], about, sections
     )
@@ -153,4 +155,4 @@ def assessment_report(results: dict[str, Any], tables: dict[str, pd.DataFrame]) 
         "GARCH models are refitted for each series and year. Intervals resample blocks of dates, and are "
         "widened for the number of baselines."
     )
-    return Report("Assessment of the price generator", results["verdict"], about, sections)
+    return Report("Assessment of the price generator", results["verdict"], about, sections + findings_sections(results))

@@ -75,6 +75,7 @@ class Section:
     text: str = ""
     table: Table | None = None
     plot: Plot | None = None
+    is_printed: bool = True
 
 
 @dataclass
@@ -102,7 +103,7 @@ class Report:
         if not console.is_terminal:
             console.width = 160
         parts: list[Any] = [Text(f"\n{self.title}", "bold"), self.about]
-        if table := next((section.table for section in self.sections if section.table), None):
+        if table := next((section.table for section in self.sections if section.table and section.is_printed), None):
             printed = RichTable(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
             for index, name in enumerate(table.columns):
                 printed.add_column(name, justify="left" if index < table.labels else "right", overflow="fold")

@@ -11,10 +11,12 @@ from stockloom.errors import require_range
 from stockloom.generator.baselines import BASELINES, MIN_FIT_DAYS
 from stockloom.generator.encodings import why_unusable
 from stockloom.generator.history import History
-from stockloom.generator.pipeline import PriceGenerationPipeline, keep_usable
+from stockloom.generator.pipeline import PriceGenerationPipeline
+from stockloom.generator.reading import keep_usable, require_decided
 from stockloom.metrics.paths import INTERVALS, stylized_facts
 from stockloom.metrics.significance import BLOCK_DAYS, Estimate, estimate_mean
-from stockloom.prices.markets import infer_market
+from stockloom.prices.findings import Findings
+from stockloom.prices.limits import price_limits
 from stockloom.progress import log, progress
 from stockloom.studies.assessment_verdict import COPY_DAYS, assessment_verdict, coverage_sentence, gain_sentence
 from stockloom.studies.walk_forward import (
@@ -26,7 +28,7 @@ from stockloom.studies.walk_forward import (
     forecast,
     paired_densities,
 )
-from stockloom.trading.rules import price_limits
+from stockloom.trading.rules import LIMIT_SLACK
 
 RECENT_DAYS = 500
 
@@ -42,19 +44,19 @@ def mean_by_date(
     )
 
 
-def _piled_up(days: pd.DataFrame) -> np.ndarray:
+def _piled_up(days: pd.DataFrame, stocks: list[History]) -> np.ndarray:
     """Unchanged days and price-limit days, where many returns share one value and flatter any density."""
     moves = np.abs(np.expm1(days["log_return"].to_numpy()))
-    stock, symbols = pd.factorize(days["symbol"])
-    if (market := infer_market(symbols)) != "cn":
-        return moves < 1e-6
-    day, calendar = pd.factorize(days["date"])
-    limits = price_limits(market, symbols.to_numpy(), calendar.to_numpy().astype("M8[D]"))[day, stock]
-    return (moves < 1e-6) | (moves >= limits) | (np.abs(moves - 0.05) < 0.002)  # 5% is the limit of ST stocks
+    symbols = np.array([history.symbol for history in stocks], object)
+    markets = np.array([history.market for history in stocks], object)
+    stock = pd.Index(symbols).get_indexer(days["symbol"])
+    limits = price_limits(symbols, markets, stock, days["date"].to_numpy().astype("M8[D]")) - LIMIT_SLACK
+    at_lower_limit = np.isfinite(limits) & (np.abs(moves - 0.05) < 0.002)  # 5% is the limit of ST stocks
+    return (moves < 1e-6) | (moves >= limits) | at_lower_limit
 
 
-def likelihood_rows(days: pd.DataFrame, names: list[str]) -> list[dict[str, Any]]:
-    calendar, ordinary, rows = np.unique(days["date"]), days[~_piled_up(days)], []
+def likelihood_rows(days: pd.DataFrame, names: list[str], stocks: list[History]) -> list[dict[str, Any]]:
+    calendar, ordinary, rows = np.unique(days["date"]), days[~_piled_up(days, stocks)], []
     for name in names:
         row: dict[str, Any] = {"model": name, "log_density": days[name].mean()}
         inside = {level: (days[f"pit {name}"] - 0.5).abs() <= level / 2 for level in INTERVALS}
@@ -126,6 +128,7 @@ def _spread(stocks: list[History], count: int) -> list[History]:
 def assess_histories(
     pipeline: PriceGenerationPipeline,
     stocks: list[History],
+    findings: Findings,
     since: Day | None,
     max_stocks: int,
     forecasts: int,
@@ -145,10 +148,12 @@ def assess_histories(
             )
         return "a close of zero" if history.close.min() <= 0 else why_unusable(history, encoding)
 
-    usable = keep_usable(stocks, list(map(why_not, stocks)))
+    usable = keep_usable(stocks, list(map(why_not, stocks)), findings)
     if len(usable) > max_stocks:
-        log.info("Assessing %d of %d stocks, evenly spread. --max-stocks changes that.", max_stocks, len(usable))
+        findings.notes.append(f"{max_stocks} of {len(usable)} stocks are assessed, evenly spread; see --max-stocks.")
+        log.info(findings.notes[-1])
     chosen, fitted = _spread(usable, max_stocks), []
+    require_decided(pipeline.model, chosen, first)
     with progress("Fitting baselines", len(chosen)) as advance:
         for history in chosen:
             fitted.append(FittedStock.of(history, first))
@@ -156,7 +161,7 @@ def assess_histories(
     tables, likelihood = {}, []
     if encoding.has_density:
         tables["likelihood"] = paired_densities(pipeline.score(chosen, first), fitted)
-        likelihood = likelihood_rows(tables["likelihood"], [MODEL, BASE, *BASELINES])
+        likelihood = likelihood_rows(tables["likelihood"], [MODEL, BASE, *BASELINES], chosen)
     origins = choose_origins(fitted, forecasts, seed)
     drawn = forecast(pipeline.model, fitted, origins, paths, seed)
     calendar = np.unique(np.concatenate([stock.history.dates[stock.year_of_day >= 0] for stock in fitted])).astype(
@@ -176,6 +181,7 @@ def assess_histories(
         "setup": setup,
         "likelihood": likelihood,
         "paths": rows,
+        "findings": findings.to_json(),
     }
     return results | {"stylized_facts": facts, "copies": copies}, tables | {"forecasts": drawn.scores}
 
@@ -188,7 +194,7 @@ def recent_verdict(pipeline: PriceGenerationPipeline, stocks: list[History]) -> 
     )
     if not pipeline.model.encoding.has_density:
         return ["Unchecked: this encoding has no likelihood.", advice]
-    chosen = _spread(stocks, 30)
+    chosen = [history.between_undecided()[-1] for history in _spread(stocks, 30)]
     first = max(
         pipeline.first_unseen(None), np.unique(np.concatenate([history.dates for history in chosen]))[-RECENT_DAYS:][0]
     )
@@ -199,7 +205,7 @@ def recent_verdict(pipeline: PriceGenerationPipeline, stocks: list[History]) -> 
             advice,
         ]
     days = paired_densities(pipeline.score(chosen, first), fitted)
-    own, ewma, base = likelihood_rows(days, [MODEL, "EWMA", BASE])
+    own, ewma, base = likelihood_rows(days, [MODEL, "EWMA", BASE], chosen)
     when = f"One day ahead, on {days['date'].nunique()} recent days that it never saw"
     return [
         coverage_sentence(own["coverage"], when),

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -21,6 +21,9 @@ from stockloom.forecasters.forecaster import score_table
 from stockloom.forecasters.networks import BACKBONES
 from stockloom.forecasters.train import editor_digest
 from stockloom.outputs import SCRATCH, fingerprint, write_json, write_table
+from stockloom.prices.findings import Jump
+from stockloom.prices.jump_choices import UndecidedJumps
+from stockloom.prices.options import ReadOptions
 from stockloom.processes import process_rank, wait_for_everyone
 from stockloom.progress import log, progress
 from stockloom.studies.arms import ARMS, NEEDS_GRADIENTS, NEEDS_OTHER_STOCKS, TARGET, Arm
@@ -82,6 +85,8 @@ class Comparison:
     refit_every: int | None
     strategy: Strategy
     index: str | None
+    options: ReadOptions
+    transfer: bool
 
     def __post_init__(self) -> None:
         design, panel, (start, end) = self.design, self.design.panel, map(as_day, self.test)
@@ -96,7 +101,7 @@ class Comparison:
             )
         self.days = np.unique(panel.bars.date[self.rows])
         if design.editor is not None:
-            require_fit(design.editor, panel.factor_names, window)
+            require_fit(design.editor, panel, window, self.transfer)
             require_unseen(self.days[0], design.editor.last_day, "The editor")
         editor_settings(design.editor_preset, None, 1)
         self.cells = [
@@ -107,13 +112,7 @@ class Comparison:
         for backbone, arm in self.cells:
             design.recipe(backbone, arm)
         self.training_samples = len(self.fold(0, Path()).target_rows)
-        self.judge = Judge(
-            panel,
-            self.rows,
-            replace(self.strategy, market=self.strategy.market or panel.market),
-            design.universe,
-            self.index,
-        )
+        self.judge = Judge(panel, self.rows, self.strategy, design.universe, self.index, self.options)
 
     @property
     def fold_starts(self) -> np.ndarray:
@@ -129,7 +128,15 @@ class Comparison:
         own = [design.describe_own(name) for name, module in design.backbones.items() if module is not None]
         recipes = [(design.recipe(backbone, arm), arm) for backbone, arm in self.cells]
         editor = editor_digest(design.editor), editor_settings(design.editor_preset, None, 1)
-        request = (self.days[0], self.days[-1], self.seeds, self.refit_every, self.strategy, self.index)
+        request = (
+            self.days[0],
+            self.days[-1],
+            self.seeds,
+            self.refit_every,
+            self.strategy,
+            self.index,
+            self.options.market,
+        )
         return fingerprint(design.panel.identity(), design.universe, design.since, own, recipes, editor, request)
 
     def _train_fold(self, number: int, folder: Path, advance: Any) -> None:
@@ -162,6 +169,7 @@ class Comparison:
         if process_rank()[0]:
             return None
         panel, tables = self.design.panel, []
+        held_jumps: list[Jump] = []
         cutoffs = [panel.last_day(start - 1) for start in self.fold_starts]
         for (backbone, arm), seed in product(self.cells, range(self.seeds)):
             name = f"{backbone}-{arm.name}-{seed}"
@@ -170,7 +178,13 @@ class Comparison:
             write_table(
                 score_table(panel.bars, self.rows, scores), folder / "scores" / f"{name}.parquet", overwrite=True
             )
-            tables.append(self.judge.daily(scores).assign(backbone=backbone, arm=arm.name, seed=seed))
+            try:
+                tables.append(self.judge.daily(scores).assign(backbone=backbone, arm=arm.name, seed=seed))
+            except UndecidedJumps as refusal:  # every run's are asked about at once
+                held_jumps += refusal.undecided
+        if held_jumps:
+            what = "The training is done and kept, but the profit of the stocks held"
+            raise UndecidedJumps(sorted(set(held_jumps), key=str), what)
         daily = pd.concat(tables, ignore_index=True)
         return self._results(daily, folder / SCRATCH, cutoffs), daily
 
@@ -204,4 +218,5 @@ class Comparison:
             "rows": rows,
             "editor_over_source": over_source,
             "diagnostics": diagnostics,
+            "findings": market.findings.to_json(),
         }

@@ -7,11 +7,13 @@ import pandas as pd
 
 from stockloom.factors.labels import rank_within_day
 from stockloom.factors.panel import Panel
+from stockloom.factors.stocks import panel_bars
 from stockloom.metrics import ic
 from stockloom.metrics.returns import risk_figures
 from stockloom.metrics.significance import Estimate, estimate_mean
+from stockloom.prices.benchmarks import pick_index
 from stockloom.prices.dated import DatedTable
-from stockloom.prices.side_tables import pick_index
+from stockloom.prices.options import INFER, ReadOptions
 from stockloom.studies.arms import TARGET
 from stockloom.studies.verdict import annual
 from stockloom.trading.backtest import Market, Strategy
@@ -23,12 +25,18 @@ class Judge:
     """Turns the scores of the test rows into daily figures. Return columns are dated by their signal."""
 
     def __init__(
-        self, panel: Panel, rows: np.ndarray, strategy: Strategy, universe: str | None, index: str | None
+        self,
+        panel: Panel,
+        rows: np.ndarray,
+        strategy: Strategy,
+        universe: str | None,
+        index: str | None,
+        options: ReadOptions = INFER,
     ) -> None:
         keys = panel.bars.take(rows)
         keys = DatedTable(keys.symbols, keys.stock, keys.date, {})
         closes = None if panel.indices is None else pick_index(panel.indices, index, (universe or "").lower())
-        self.market = Market(panel.bars, keys, strategy, closes)
+        self.market = Market(panel_bars(panel, options), keys, strategy, closes)
         self.days, self.slots, returns = keys.calendar, keys.slot, panel.labels[rows]
         known = ~np.isnan(returns)
         ranks = np.full(len(rows), np.nan)

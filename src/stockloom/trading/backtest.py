@@ -1,5 +1,6 @@
 """A top-k/drop-n backtest: scores dated t trade at the close of the next day."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -9,10 +10,16 @@ import pandas as pd
 
 from stockloom.errors import InputError, listing, require_choice, require_range
 from stockloom.metrics.returns import return_figures
+from stockloom.prices.calendars import shared_calendar
 from stockloom.prices.dated import DatedTable
-from stockloom.prices.markets import infer_market, match_symbols
+from stockloom.prices.findings import Findings, Jump
+from stockloom.prices.jump_choices import UndecidedJumps
+from stockloom.prices.limits import price_limits
+from stockloom.prices.markets import leading_market, require_clear_markets
+from stockloom.prices.repair import undecided_jumps
+from stockloom.prices.symbols import match_symbols
 from stockloom.trading import exchange
-from stockloom.trading.rules import COSTS, QLIB_COSTS, QLIB_LIMIT, price_limits
+from stockloom.trading.rules import LIMIT_SLACK, QLIB_LIMIT, Fees, market_fees, qlib_fees
 
 VOLATILITY_DAYS = 60
 
@@ -30,7 +37,6 @@ class Strategy:
     drop: int = 30
     rebalance: int = 1
     rules: str = "market"
-    market: str | None = None
     cash: float = 1e8
     buy_cost: float | None = None
     sell_cost: float | None = None
@@ -55,6 +61,21 @@ def _carried(matrix: np.ndarray) -> np.ndarray:
     return pd.DataFrame(matrix).ffill().to_numpy()
 
 
+def _span(fees: np.ndarray) -> str:
+    return f"{fees.min():.2%}" if fees.min() == fees.max() else f"{fees.min():.2%} to {fees.max():.2%}"
+
+
+def _on_one_calendar(bars: DatedTable, stocks: np.ndarray) -> DatedTable:
+    """Without the days on which only a stock from elsewhere trades, where every order would be skipped."""
+    days = shared_calendar(bars, stocks).days
+    if len(days) == len(bars.calendar):
+        return bars
+    is_kept = np.isin(bars.calendar, days)[bars.slot]
+    if not np.logical_or.reduceat(is_kept, bars.bounds[:-1])[stocks].all():
+        raise InputError("Some scored stocks have no bar on any trading day of the others. Backtest them apart.")
+    return bars.take(is_kept)
+
+
 class Market:
     """The scored stocks on the days that their scores reach, as (days, stocks) matrices.
 
@@ -62,10 +83,17 @@ class Market:
     """
 
     def __init__(self, bars: DatedTable, scores: DatedTable, strategy: Strategy, index: pd.Series | None) -> None:
-        self.strategy, self.name = strategy, infer_market(bars.symbols, strategy.market)
+        self.strategy, self.findings = strategy, bars.findings
         stocks = match_symbols(scores.symbols, bars.symbols)
         if (stocks < 0).any():
             raise InputError(f"These scored symbols have no prices: {listing(scores.symbols[stocks < 0], 5)}.")
+        symbols, markets = bars.symbols[stocks], bars.markets[stocks]
+        self.name, self.markets = leading_market(markets), sorted(set(markets))
+        undecided = undecided_jumps(bars).values()
+        if not strategy.qlib:
+            require_clear_markets(bars, stocks)
+            bars = _on_one_calendar(bars, stocks)
+            stocks = match_symbols(symbols, bars.symbols)
         calendar = bars.calendar
         signal = np.searchsorted(calendar, scores.calendar, "right") - 1
         if signal[0] < 0 or signal[0] >= len(calendar) - 1:
@@ -97,6 +125,8 @@ class Market:
         previous = np.where(bars.stock[rows - 1] == bars.stock[rows], bars["close"][rows - 1], np.nan)
         self.history = matrix(closes / np.where(rows > 0, previous, np.nan) - 1)
         self.close, self.change = matrix(closes)[self.lead :], self.history[self.lead :]
+        self.had_no_bar = np.isnan(matrix(closes)[self.lead - 1 : -1])  # on each signal day
+        self.undecided = self._place_jumps(undecided, symbols)
         self.factor = field("factor", 1.0)
         self.capacity = np.full(self.close.shape, np.inf)
         if strategy.volume_cap is not None:
@@ -107,8 +137,8 @@ class Market:
 
         if strategy.qlib:
             up, down = self.change >= QLIB_LIMIT, self.change <= -QLIB_LIMIT
-        elif self.name == "cn":
-            limits = price_limits(self.name, bars.symbols[stocks], self.days)
+        elif "cn" in self.markets:
+            limits = price_limits(symbols, markets, np.arange(len(stocks)), self.days[:, None]) - LIMIT_SLACK
             up = (self.change >= limits) & ~(self.close < field("high", np.nan) * (1 - 1e-4))
             down = (self.change <= -limits) & ~(self.close > field("low", np.nan) * (1 + 1e-4))
         else:
@@ -123,38 +153,52 @@ class Market:
             idle = (volume == 0) & np.logical_or.accumulate(volume > 0)
             self.blocked[:, idle[self.lead :]] = exchange.SUSPENDED
 
-        costs = QLIB_COSTS if strategy.qlib else COSTS[self.name]
-        # Lots are counted in quoted shares, which adjusted prices give only with a factor.
-        quoted = "factor" in bars.values and not np.isnan(bars["factor"][rows]).any()
-        lot = costs.lot if quoted or not strategy.qlib else 0
+        if strategy.qlib:  # it counts lots in quoted shares, which adjusted prices give only with a factor
+            is_quoted = "factor" in bars.values and not np.isnan(bars["factor"][rows]).any()
+            self.fees = self._chosen_fees(qlib_fees(len(stocks), len(self.days), in_lots=is_quoted))
+        else:
+            self.fees = self._chosen_fees(market_fees(symbols, markets, self.days))
         self.factor = np.nan_to_num(self.factor, nan=1.0)
-        buy, sell = (
-            own if own is not None else usual
-            for own, usual in ((strategy.buy_cost, costs.buy), (strategy.sell_cost, costs.sell))
-        )
         self.terms = exchange.Terms(
-            int(strategy.top), int(strategy.drop), float(strategy.cash), float(buy), float(sell), costs.minimum, lot,
-            float(strategy.slippage), strategy.qlib,
-        )  # fmt: skip
+            int(strategy.top), int(strategy.drop), float(strategy.cash), float(strategy.slippage), strategy.qlib
+        )
         self.index_name = None if index is None else str(index.name)
         self.index_returns = None if index is None else self._index_returns(index, calendar[first : last + 1])
 
+    def _chosen_fees(self, usual: Fees) -> Fees:
+        for fees, chosen in ((usual.buy, self.strategy.buy_cost), (usual.sell, self.strategy.sell_cost)):
+            if chosen is not None:
+                fees[:] = chosen
+        return usual
+
+    def _place_jumps(self, jumps: Iterable[Jump], symbols: np.ndarray) -> dict[Jump, tuple[int, int]]:
+        """The trade day and the stock of each jump that a holding could meet."""
+        column = {symbol: stock for stock, symbol in enumerate(symbols)}
+        days = {jump: int(np.searchsorted(self.days, np.datetime64(jump.date))) for jump in jumps}
+        return {
+            jump: (day, column[jump.symbol])
+            for jump, day in days.items()
+            if jump.symbol in column and 0 < day < len(self.days)
+        }
+
     @property
     def days_a_year(self) -> int:
+        if np.is_busday(self.days).mean() < 0.75 and len(self.days) > 20:
+            return 365
         return 238 if self.strategy.qlib or self.name == "cn" else 252
 
     def describe(self) -> str:
         strategy, terms = self.strategy, self.terms
         limits = (
-            "Qlib's rules" if strategy.qlib else "price limits by board" if self.name == "cn" else "no price limits"
+            "Qlib's rules" if strategy.qlib else "price limits by board" if "cn" in self.markets else "no price limits"
         )
         often = f"every {strategy.rebalance} days" if strategy.rebalance > 1 else "daily"
         every_stock = terms.top >= self.universe.sum(1).max()
         note = " (that is every stock, so the scores choose nothing: lower --top)" if every_stock else ""
         parts = [
             f"Top {terms.top}{note}, drop {terms.drop}, {often}",
-            f"market {self.name}, {limits}",
-            f"costs {terms.buy_cost:.2%} to buy and {terms.sell_cost:.2%} to sell",
+            f"market {' and '.join(self.markets)}, {limits}",
+            f"costs {_span(self.fees.buy)} to buy and {_span(self.fees.sell)} to sell",
         ]
         parts += [f"slippage {terms.slippage:.2%}"] * bool(terms.slippage)
         return "; ".join(
@@ -190,24 +234,66 @@ class Market:
 
     @cached_property
     def equal_weight_returns(self) -> np.ndarray:
-        """What an equal share of the universe, bought at each close like the portfolio, earns the next day."""
-        held = self.universe[:-1]
+        """What an equal share of the universe, bought at each close like the portfolio, earns the next day.
+
+        A stock is left out on the day of an undecided jump.
+        """
+        held = self.universe[:-1].copy()
+        for day, stock in self.undecided.values():
+            held[day - 1, stock] = False
         return np.append(0, (np.nan_to_num(self.change[1:]) * held).sum(1) / held.sum(1).clip(min=1))
 
     def run(self, scores: np.ndarray) -> "BacktestResult":
         matrix = self._by_trading_day(scores)
         with_scores = np.flatnonzero(~np.isnan(matrix).all(1))
         matrix[np.setdiff1d(with_scores, with_scores[:: self.strategy.rebalance])] = np.nan
-        traded = exchange.trade(matrix, self.close, self.factor, self.capacity, self.blocked, self.last_day, self.terms)
-        return BacktestResult(self, *traded)
+        findings, frozen = self.findings.copy(), np.zeros(matrix.shape, bool)
+        if not self.strategy.qlib:
+            frozen = np.isinf(matrix) | (np.isnan(matrix) & self.had_no_bar)
+            matrix[self._half_scored(matrix, findings)] = np.nan
+        matrix[np.isinf(matrix)] = np.nan
+        ledger, holdings, orders = exchange.trade(
+            matrix, frozen, self.close, self.factor, self.capacity, self.blocked, self.last_day, self.fees, self.terms
+        )
+        if held := [jump for jump, (day, stock) in self.undecided.items() if holdings[day - 1, stock] > 0]:
+            raise UndecidedJumps(held, "The profit of the stocks held")
+        return BacktestResult(self, ledger, holdings, orders, matrix, findings)
+
+    def _half_scored(self, matrix: np.ndarray, findings: Findings) -> np.ndarray:
+        """The days on which most of the usual scores are missing. Trading on them would sell for lack of data."""
+        days = np.flatnonzero(~np.isnan(matrix).all(1))
+        counts = pd.Series((~np.isnan(matrix[days])).sum(1))
+        usual = counts.shift().rolling(5, min_periods=1).median()
+        days = days[(2 * counts < usual) & (usual > self.terms.top)]
+        if len(days):
+            findings.notes.append(
+                f"Nothing was traded on {len(days):,} days of scores on which over half of the usual stocks had none: "
+                f"{listing(self.signal_days[days], 5)}."
+            )
+        return days
 
 
 @dataclass
 class BacktestResult:
+    """`findings` lists what was repaired and left out. The matrices are (days, stocks)."""
+
     market: Market
     ledger: np.ndarray
     holdings: np.ndarray
     orders: np.ndarray
+    scores: np.ndarray
+    findings: Findings
+
+    def describe_ties(self) -> str | None:
+        """A sentence on the days when the scores tie at the portfolio's last place, if there are any."""
+        top = self.market.terms.top
+        if self.market.strategy.qlib or top >= self.scores.shape[1]:
+            return None
+        best = np.partition(-self.scores, [top - 1, top], axis=1)  # NaN sorts last
+        if not (tied := (best[:, top - 1] == best[:, top]).sum()):
+            return None
+        days = (~np.isnan(self.scores)).any(1).sum()
+        return f"On {tied:,} of {days:,} days the scores are tied at the last place. Tied scores choose nothing."
 
     @property
     def benchmark(self) -> str:

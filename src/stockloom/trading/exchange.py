@@ -5,6 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from numba import njit
 
+from stockloom.trading.rules import Fees
+
 FILLED, SUSPENDED, LIMIT_UP, LIMIT_DOWN, NO_SLOT, TOO_SMALL, CAPPED, DELISTED = range(8)
 REASONS = (
     "",
@@ -23,23 +25,39 @@ class Terms(NamedTuple):
     top: int
     drop: int
     cash: float
-    buy_cost: float
-    sell_cost: float
-    minimum_cost: float
-    lot: int
     slippage: float
     qlib: bool
 
 
 @njit(cache=True)
-def choose_orders(
-    scores: np.ndarray, held: np.ndarray, top: int, drop: int, qlib: bool
+def _without_ties(
+    keys: np.ndarray, held: np.ndarray, sells: np.ndarray, buys: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Stocks to sell and to buy, best first. Unscored holdings rank last.
+    """Take back the orders that only the order of the symbols decided. `keys` are lowest for the best."""
+    passed_over, staying = ~held, held.copy()
+    passed_over[buys] = False
+    staying[sells] = False
+    chosen = buys[keys[buys] < keys[passed_over].min()] if passed_over.any() else buys
+    # A stock is not sold to make room for a purchase that is not made, nor while one just like it stays.
+    scored_sells = (keys[sells] < np.inf).sum()
+    sells = sells[min(len(buys) - len(chosen), scored_sells) :]
+    if staying.any() and not len(chosen):
+        sells = sells[(keys[sells] > keys[staying].min()) | (keys[sells] == np.inf)]
+    return sells, chosen
 
-    Qlib's quirks: a negative count keeps Python's meaning in a slice, and the bottom `drop` are sold even where too
-    few stocks are scored to replace them.
+
+@njit(cache=True)
+def choose_orders(
+    scores: np.ndarray, held: np.ndarray, frozen: np.ndarray, top: int, drop: int, qlib: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """Stocks to sell and to buy, best first. Unscored holdings rank last, and `frozen` ones keep their places.
+
+    Qlib's quirks: a negative count keeps Python's meaning in a slice, the bottom `drop` are sold even where too
+    few stocks are scored to replace them, and ties go by the order of the symbols.
     """
+    top = max(top - (held & frozen).sum(), 0)
+    held = held & ~frozen
+    scores = np.where(frozen, np.nan, scores)
     keys = np.where(np.isnan(scores), np.inf, -scores)
     holdings, others = np.flatnonzero(held), np.flatnonzero(~held & ~np.isnan(scores))
     if not qlib:
@@ -52,22 +70,25 @@ def choose_orders(
     pool = pool[np.argsort(keys[pool], kind="mergesort")]
     kept = max(len(pool) - drop, 0 if qlib else min(top, (keys[pool] < np.inf).sum()))
     sells = pool[kept:][held[pool[kept:]]]
-    return sells, candidates[: len(sells) + top - len(holdings)]
+    buys = candidates[: len(sells) + top - len(holdings)]
+    return (sells, buys) if qlib else _without_ties(keys, held, sells, buys)
 
 
 @njit(cache=True)
-def _whole_lots(units: float, factor: float, lot: int) -> float:
+def _whole_lots(units: float, factor: float, lot: float) -> float:
     return np.floor((units * factor + 0.1) / lot) * lot / factor if lot else units
 
 
 @njit(cache=True)
 def trade(
     scores: np.ndarray,
+    frozen: np.ndarray,
     close: np.ndarray,
     factor: np.ndarray,
     capacity: np.ndarray,
     blocked: np.ndarray,
     last_day: np.ndarray,
+    costs: Fees,
     terms: Terms,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Trade at each close on that row of `scores`. Matrices are (days, stocks), in adjusted prices and units.
@@ -87,21 +108,21 @@ def trade(
                 price[stock] = close[day, stock]
             elif units[stock] > 0 and day > last_day[stock] and not terms.qlib:
                 value = units[stock] * price[stock]
-                fee = max(value * terms.sell_cost, terms.minimum_cost)
+                fee = max(value * costs.sell[day, stock], costs.minimum[stock])
                 orders.append((day, stock, SELL, units[stock], price[stock], fee, DELISTED))
                 cash, fees, traded, units[stock] = cash + value - fee, fees + fee, traded + value, 0.0
         scored = (~np.isnan(scores[day])).sum()
         if scored:
-            sells, buys = choose_orders(scores[day], units > 0, terms.top, terms.drop, terms.qlib)
+            sells, buys = choose_orders(scores[day], units > 0, frozen[day], terms.top, terms.drop, terms.qlib)
             for stock in sells:
                 reason, amount, fee = int(blocked[1, day, stock]), 0.0, 0.0
                 if reason == FILLED:
                     amount = units[stock]
                     if amount > capacity[day, stock]:
-                        amount, reason = _whole_lots(capacity[day, stock], factor[day, stock], terms.lot), CAPPED
+                        amount, reason = _whole_lots(capacity[day, stock], factor[day, stock], costs.lot[stock]), CAPPED
                 if amount > 0:
                     value = amount * price[stock]
-                    fee = max(value * terms.sell_cost, terms.minimum_cost) + value * terms.slippage
+                    fee = max(value * costs.sell[day, stock], costs.minimum[stock]) + value * terms.slippage
                     cash, fees, traded = cash + value - fee, fees + fee, traded + value
                     units[stock] -= amount
                 orders.append((day, stock, SELL, amount, price[stock], fee, reason))
@@ -110,24 +131,25 @@ def trade(
             else:
                 slots = min(len(buys), terms.top - (units > 0).sum())
                 equal_share = (cash + (units * price).sum()) / min(terms.top, scored)
-                budget = min(cash / max(slots, 1), equal_share) / (1 + terms.buy_cost + terms.slippage)
+                budget = min(cash / max(slots, 1), equal_share)
             for stock in buys:
                 reason, amount, fee = int(blocked[0, day, stock]), 0.0, 0.0
                 if reason == FILLED and slots <= 0:
                     reason = NO_SLOT
                 if reason == FILLED:
-                    affordable = min(cash / (1 + terms.buy_cost), cash - terms.minimum_cost) / (1 + terms.slippage)
-                    amount = max(min(budget, affordable), 0.0) / price[stock]
+                    affordable = min(cash / (1 + costs.buy[stock]), cash - costs.minimum[stock]) / (1 + terms.slippage)
+                    net_budget = budget if terms.qlib else budget / (1 + costs.buy[stock] + terms.slippage)
+                    amount = max(min(net_budget, affordable), 0.0) / price[stock]
                     if amount > capacity[day, stock]:
                         amount, reason = capacity[day, stock], CAPPED
-                    amount = _whole_lots(amount, factor[day, stock], terms.lot)
-                    if amount * price[stock] > affordable and terms.lot and not terms.qlib:
-                        amount -= terms.lot / factor[day, stock]
+                    amount = _whole_lots(amount, factor[day, stock], costs.lot[stock])
+                    if amount * price[stock] > affordable and not terms.qlib:
+                        amount -= costs.lot[stock] / factor[day, stock]
                     if amount <= 0 and reason == FILLED:
                         reason = TOO_SMALL
                 if amount > 0:
                     value = amount * price[stock]
-                    fee = max(value * terms.buy_cost, terms.minimum_cost) + value * terms.slippage
+                    fee = max(value * costs.buy[stock], costs.minimum[stock]) + value * terms.slippage
                     cash, fees, traded, slots = cash - value - fee, fees + fee, traded + value, slots - 1
                     units[stock] = amount
                 orders.append((day, stock, BUY, amount, price[stock], fee, reason))

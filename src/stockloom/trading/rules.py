@@ -1,41 +1,55 @@
-"""Costs, lots and price limits."""
+"""Costs and lots, by market."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from stockloom.prices.markets import symbol_key
+from stockloom.prices.limits import is_chinese_stock
 
-CHINEXT_REFORM = np.datetime64("2020-08-24")
+STAMP_DUTY_HALVED = np.datetime64("2023-08-28")
+STAMP_DUTY, HALVED_STAMP_DUTY = 0.001, 0.0005  # on sales of Chinese stocks
 LIMIT_SLACK = 0.005  # limit prices are rounded to a cent, so a limit move falls a little short of its percentage
+QLIB_LIMIT = 0.095
 
 
 @dataclass(frozen=True)
 class Costs:
-    """Fees as shares of the value traded, the least fee, and the shares in a lot (0: any fraction)."""
+    """The fee as a share of the value traded, the least fee, and the shares in a lot (0: any fraction)."""
 
-    buy: float
-    sell: float
+    fee: float
     minimum: float
     lot: int
 
 
-COSTS = {
-    "cn": Costs(0.0005, 0.0015, 5.0, 100),
-    "us": Costs(0.0005, 0.0005, 0.0, 1),
-    "other": Costs(0.001, 0.001, 0.0, 0),
-}
-QLIB_COSTS = COSTS["cn"]
-QLIB_LIMIT = 0.095
+COSTS = {"cn": Costs(0.0005, 5.0, 100), "us": Costs(0.0005, 0.0, 1), "other": Costs(0.001, 0.0, 0)}
 
 
-def price_limits(market: str, symbols: np.ndarray, days: np.ndarray) -> np.ndarray:
-    """The daily move (days, stocks) at which trading in that direction stops."""
-    limits = np.full((len(days), len(symbols)), np.inf)
-    if market == "cn":
-        for stock, code in enumerate(symbol_key(symbol.zfill(6)) for symbol in symbols):
-            if code.startswith("SZ30"):
-                limits[:, stock] = np.where(days >= CHINEXT_REFORM, 0.2, 0.1)
-            else:
-                limits[:, stock] = 0.3 if code.startswith("BJ") else 0.2 if code.startswith("SH68") else 0.1
-    return limits - LIMIT_SLACK
+class Fees(NamedTuple):
+    """`sell` is (days, stocks), and the others run over the stocks."""
+
+    buy: np.ndarray
+    sell: np.ndarray
+    minimum: np.ndarray
+    lot: np.ndarray
+
+
+def market_fees(symbols: np.ndarray, markets: np.ndarray, days: np.ndarray) -> Fees:
+    """What each stock costs to trade in its own market."""
+    costs = [COSTS[market] for market in markets]
+    fee = np.array([cost.fee for cost in costs])
+    is_taxed = [market == "cn" and is_chinese_stock(symbol) for symbol, market in zip(symbols, markets, strict=True)]
+    duty = np.where(days >= STAMP_DUTY_HALVED, HALVED_STAMP_DUTY, STAMP_DUTY)
+    minimum, lot = np.array([(cost.minimum, cost.lot) for cost in costs]).T.copy()
+    return Fees(fee, fee + np.outer(duty, is_taxed), minimum, lot)
+
+
+def qlib_fees(stocks: int, days: int, in_lots: bool) -> Fees:
+    """Qlib's benchmark settings, which are the same for every stock and day."""
+    costs = COSTS["cn"]
+    return Fees(
+        buy=np.full(stocks, costs.fee),
+        sell=np.full((days, stocks), costs.fee + STAMP_DUTY),
+        minimum=np.full(stocks, costs.minimum),
+        lot=np.full(stocks, float(costs.lot if in_lots else 0)),
+    )
