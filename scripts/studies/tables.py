@@ -100,6 +100,12 @@ def speed():
         yield row["stage"], row["peer"], row["input"], f"**{ratio:,.{2 if ratio < 10 else 0}f}**", *costs
 
 
+def jumps():
+    yield "Events", "Columns", "Count", "Judged real", "Judged splits", "Undecided"
+    for row in load_result("jumps")["rows"]:
+        yield row["events"], row["form"], *(f"{row[key]:,}" for key in ("count", "real", "split", "undecided"))
+
+
 def rewritten(text):
     def table(match):
         name, *arguments = match[2].split()

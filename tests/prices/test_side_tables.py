@@ -74,3 +74,9 @@ def test_a_column_that_may_limit_membership_is_not_passed_over(text, tmp_path):
 def test_a_history_of_holdings_gives_its_last_day(tmp_path):
     text = "date,symbol,shares\n2021-03-15,A,100\n2021-03-15,B,5\n2021-03-16,A,70\n"
     assert side_tables.read_holdings(saved(tmp_path, text)).to_dict() == {"A": 70}
+
+
+@pytest.mark.parametrize(("rows", "message"), [(",100\n,5\n", "'symbol' is empty"), ("A,inf\n", "infinite")])
+def test_broken_holdings_do_not_pass_for_an_empty_account(rows, message, tmp_path):
+    with pytest.raises(sl.InputError, match=message):
+        side_tables.read_holdings(saved(tmp_path, "symbol,shares\n" + rows))

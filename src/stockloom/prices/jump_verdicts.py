@@ -10,15 +10,16 @@ from stockloom.prices.findings import Verdict
 from stockloom.prices.jump_evidence import LEAST_FALL, LEAST_RISE, LONG_ABSENCE_DAYS, PAUSE_DAYS, Evidence
 
 _WHOLE = (2, 3, 4, 5, 6, 7, 8, 9, 10, 12, 15, 20, 25, 30, 35, 40, 50, 60, 75, 80, 100, 200, 1000, 10_000)
-SPLITS = (2 / 3, 2 / 5, *_WHOLE, *(1 / shares for shares in _WHOLE))  # the price after over the price before
+THREE_FOR_TWO = 2 / 3
+SPLITS = (THREE_FOR_TWO, 2 / 5, *_WHOLE, *(1 / shares for shares in _WHOLE))  # the price after over the price before
 SMALL_SPLITS = (4 / 5, 3 / 4, 3 / 2)  # rare, and no larger than many a real move
 BONUS_ISSUES = tuple(10 / shares for shares in (*range(11, 21), 22, 25, 28, 30, 35, 40))
 # A gap within these bounds is too small for any of `SPLITS`, whatever the stock did besides.
 SMALL_FALL, SMALL_RISE = 0.78, 1.7
 BEYOND_BELIEF = 20
 
-# The `news_points` that make a jump real. Few real moves hit an exact ratio, and fewer still one beyond 3-for-2.
-NEWS_IN_SMALL_JUMP, NEWS, NEWS_AT_3_FOR_2, NEWS_AT_EXACT_RATIO = 2.0, 4.0, 5.0, 7.0
+# The `news_points` that make a jump real. The nearer it is to a usual split, the more it needs.
+NEWS_IN_SMALL_JUMP, NEWS_SHORT_OF_3_FOR_2, NEWS, NEWS_AT_WHOLE_RATIO = 2.0, 4.0, 4.9, 7.0
 # Below these points a bar is an ordinary one. Between the two bounds a jump is undecided.
 ORDINARY_WHOLE_BAR, ORDINARY_PART_OF_BAR = 2.0, -0.25
 LEAST_DEVIATIONS = 7  # a split is at least so many times the usual move
@@ -111,6 +112,12 @@ def _small_jump(jump: Evidence) -> tuple[Verdict, str]:
     return Verdict.UNDECIDED, "near an exact ratio, with little sign of news"
 
 
+def _points_needed(jump: Evidence, ratio: float, is_exact: bool) -> float:
+    if ratio != THREE_FOR_TWO:
+        return NEWS_AT_WHOLE_RATIO if is_exact else NEWS
+    return NEWS_SHORT_OF_3_FOR_2 if jump.gap > 1.08 * ratio else NEWS
+
+
 def _large_jump(jump: Evidence) -> tuple[Verdict, str]:
     ratio = _nearest(jump.gap, SPLITS)
     is_exact = _miss(jump.gap, ratio) < _tolerance(jump)
@@ -123,8 +130,7 @@ def _large_jump(jump: Evidence) -> tuple[Verdict, str]:
     is_ordinary = _is_ordinary(jump, ratio)
     if is_exact and is_ordinary and not jump.is_adjusted:
         return Verdict.SPLIT, "an exact ratio on an ordinary day"
-    needed = NEWS if not is_exact else NEWS_AT_3_FOR_2 if ratio == SPLITS[0] else NEWS_AT_EXACT_RATIO
-    if jump.shows_trading and news_points(jump, ratio) > needed:
+    if jump.shows_trading and news_points(jump, ratio) > _points_needed(jump, ratio, is_exact):
         return Verdict.REAL, "trading shows news"
     if jump.is_adjusted and not is_ordinary and (jump.shows_trading or 0.11 < jump.gap < 9):
         return Verdict.REAL, "the vendor's adjusted prices keep it"

@@ -49,6 +49,8 @@ def read_by_symbol(
         if check is not None:
             check(raw, found)
         symbols = parse_text(raw.table.column(names.index(found["symbol"])))
+        if len(symbols) and symbols.isna().all() and any(any(column.to_pylist()) for column in raw.table.columns):
+            raise InputError(f"{raw.origin} has rows, but its column {found['symbol']!r} is empty.")
         is_row = ~np.asarray(symbols.isna() | symbols.isin([found["symbol"], "Total", "TOTAL", "合计"]))
         raw.table, columns = raw.table.filter(is_row), {}
         for role, name in found.items():

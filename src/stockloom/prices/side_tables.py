@@ -120,6 +120,8 @@ def read_holdings(source: Source, options: ReadOptions = INFER) -> pd.Series:
         table = table[table["date"] == table["date"].max()]
     table = table.reindex(columns=["symbol", "shares"])
     shares = table.groupby("symbol")["shares"].sum(min_count=1)
+    if np.isinf(shares).any():
+        raise InputError(f"The number of shares of {shares.abs().idxmax()} is infinite.")
     if short := [symbol for symbol in shares.index[shares < 0] if not CASH.fullmatch(symbol)]:
         raise InputError(f"{short[0]} is held short, but the strategy is long only.")
     return shares[shares != 0]
