@@ -120,9 +120,9 @@ def main():
         "evaluation": evaluation,
     }
     if isinstance(model, sl.FactorEditPipeline):
-        model.register_to_config(facts=facts)
+        model.transformer.register_to_config(card=facts)
     elif isinstance(model, sl.Forecaster):
-        model.facts = facts
+        model.card = facts
     else:
         model.model.config.facts = facts
     with OutputFolder(shipped, overwrite=True).writing() as folder:

@@ -20,13 +20,13 @@ SMALL_EDITOR = {
     "components": 48,
     "student_width": 32,
     "steering_width": 32,
-    "windows": 7000,
+    "max_windows": 7000,
     "distil_windows": 1024,
     "num_inference_steps": 5,
     "scorer_windows": 10_000,
     "steering_windows": 10_000,
 }
-SMALL_FORECASTER = {"windows": 12_000, "width": 16}
+SMALL_FORECASTER = {"max_windows": 12_000, "width": 16}
 SMALL_GENERATOR = {"width": 32, "context": 84, "steps": 60, "batch_size": 8, "epochs": 0.0}
 
 

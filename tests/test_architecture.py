@@ -5,7 +5,7 @@ from support import ROOT, python
 SOURCE = ROOT / "src" / "stockloom"
 # A package may import from earlier lines only. Modules at the top level come first of all.
 LAYERS = [
-    ["metrics"],
+    ["metrics", "training"],
     ["prices"],
     ["trading", "factors", "generator"],
     ["editor"],
@@ -34,7 +34,7 @@ def test_imports_point_one_way():
 
 
 def test_there_is_one_training_loop():
-    assert [path.name for path in SOURCE.rglob("*.py") if ".backward(" in path.read_text("utf-8")] == ["training.py"]
+    assert [path.name for path in SOURCE.rglob("*.py") if ".backward(" in path.read_text("utf-8")] == ["steppers.py"]
 
 
 def test_help_imports_nothing_heavy():

@@ -29,7 +29,7 @@ def examples(tmp_path, monkeypatch):
     for symbol, bars in prices.groupby("symbol"):
         bars.drop(columns="symbol").to_csv(tmp_path / "prices" / f"{symbol}.csv", index=False)
     monkeypatch.chdir(tmp_path)
-    load, smaller = resources.load_presets, {"editor": SMALL_EDITOR, "forecaster": {"windows": 200}}
+    load, smaller = resources.load_presets, {"editor": SMALL_EDITOR, "forecaster": {"max_windows": 200}}
 
     def small_presets(family):
         presets = load(family)

@@ -4,14 +4,14 @@ import torch
 from support import SMALL_EDITOR, SMALL_FORECASTER, TEST, UNTIL, rank_ic
 
 import stockloom as sl
-from stockloom.forecasters.networks import NETWORKS
+from stockloom.forecasters.recipes import BACKBONES
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")]
 
 
-@pytest.mark.parametrize("backbone", NETWORKS)
+@pytest.mark.parametrize("backbone", BACKBONES)
 def test_backbones_learn_with_edits_and_score_as_on_the_cpu(backbone, panel, editor, tmp_path, monkeypatch):
-    settings = {"windows": 30_000, "learning_rate": 3e-3} if backbone != "lightgbm" else {}
+    settings = {"max_windows": 30_000, "learning_rate": 3e-3} if backbone not in ("lightgbm", "ridge") else {}
     model = sl.train_forecaster(panel, tmp_path / "m", until=UNTIL, backbone=backbone, editor=editor, settings=settings)
     on_gpu = model.rank(panel, since=TEST[0])
     assert rank_ic(on_gpu, panel) > 0.1

@@ -5,9 +5,10 @@ import threading
 import pytest
 from outputs_of import outputs_of
 from stand_in_hub import TOKEN, StandInHub
-from support import FIXTURES, ROOT, SMALL_FORECASTER, as_options, python
+from support import FIXTURES, ROOT, python
 
 import stockloom as sl
+from stockloom.outputs import FORMAT
 
 KINDS = ["editor", "forecaster", "generator", "panel"]
 SAVED = FIXTURES / "format-1"
@@ -99,7 +100,6 @@ def test_a_training_script_pushes_and_a_missing_repo_is_named(hub, client, panel
         tmp_path / "m",
         "--push-to-hub",
         "me/ridge",
-        *as_options(SMALL_FORECASTER),
     ]
     done = client(ROOT / "scripts" / "train_forecaster.py", panel.folder, *options)
     assert done.returncode == 0 and "model.safetensors" in [*hub.repos["me/ridge"]["commits"].values()][-1]
@@ -108,10 +108,11 @@ def test_a_training_script_pushes_and_a_missing_repo_is_named(hub, client, panel
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_format_1_still_opens_and_gives_the_same_outputs(kind):
-    assert outputs_of(kind, SAVED / kind) == pytest.approx(
-        json.loads((SAVED / "outputs.json").read_text())[kind], abs=1e-3
-    )
+@pytest.mark.parametrize("version", range(1, FORMAT + 1))
+def test_every_format_still_opens_and_gives_the_same_outputs(kind, version):
+    folder = FIXTURES / f"format-{version}"
+    expected = json.loads((folder / "outputs.json").read_text())[kind]
+    assert outputs_of(kind, folder / kind) == pytest.approx(expected, abs=1e-3)
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -122,7 +123,7 @@ def test_a_newer_or_damaged_folder_gets_a_message(kind, fault, message, tmp_path
     folder = shutil.copytree(SAVED / kind, tmp_path / kind)
     largest = max([*folder.rglob("*.safetensors"), *folder.glob("*.arrow")], key=lambda path: path.stat().st_size)
     if fault == "newer":
-        (folder / "stockloom.json").write_text(json.dumps({"kind": kind, "format": 2}))
+        (folder / "stockloom.json").write_text(json.dumps({"kind": kind, "format": 99}))
     elif fault == "cut":
         largest.write_bytes(largest.read_bytes()[:-1000])
     else:  # weights in a pickle, where the libraries would look for them, are not loaded

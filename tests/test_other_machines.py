@@ -21,7 +21,8 @@ def test_lightgbm_is_never_loaded_beside_torch(panel, tmp_path):
         "-c",
         f"""
 import sys, stockloom as sl
-model = sl.train_forecaster(r"{panel.folder}", r"{tmp_path / "m"}", backbone="lightgbm", settings=dict(windows=2000))
+settings = dict(max_windows=2000)
+model = sl.train_forecaster(r"{panel.folder}", r"{tmp_path / "m"}", backbone="lightgbm", settings=settings)
 assert model.rank(r"{panel.folder}")["score"].std() > 0 and "lightgbm" not in sys.modules
 """,
     )
@@ -63,7 +64,9 @@ def like_windows(monkeypatch):
 def test_no_folder_is_renamed_while_one_of_its_files_is_mapped(like_windows, market, generator_folder, tmp_path):
     panel = sl.prepare(market.prices, tmp_path / "p")
     options = {"backbones": ["ridge"], "augmenters": ["editor"], "seeds": 1, "editor_preset": "quick"}
-    sl.compare(panel, TEST, tmp_path / "c", since="2016-01-01", settings={"windows": 2000, "window": 2}, **options)
+    sl.compare(
+        panel, TEST, tmp_path / "c", since="2016-01-01", settings={"max_windows": 2000, "window_days": 2}, **options
+    )
     models = [
         sl.train_forecaster(panel, tmp_path / "m", backbone="mlp", settings=SMALL_FORECASTER),
         sl.FactorEditPipeline.from_pretrained(next((tmp_path / "c" / "models").glob("*-editor"))),

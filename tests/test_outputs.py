@@ -64,6 +64,7 @@ def test_an_open_panel_does_not_read_the_one_that_replaced_it(tmp_path):
 
 def test_overwrite_replaces_no_input_and_no_other_kind(forecaster_folder, tmp_path):
     PRICES.to_csv(tmp_path / "prices.csv", index=False)
+    (tmp_path / "s-orders.csv").write_text("ticker,qty,fill\n")
     panel = sl.prepare(PRICES, tmp_path / "p")
     before = {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
     for call, message in (
@@ -76,6 +77,7 @@ def test_overwrite_replaces_no_input_and_no_other_kind(forecaster_folder, tmp_pa
         (lambda: sl.rank(forecaster_folder, PRICES, tmp_path / "p" / "state.json", overwrite=True), "saved panel"),
         (lambda: sl.train_forecaster(panel, tmp_path / "p", backbone="ridge", overwrite=True), "saved panel"),
         (lambda: sl.backtest(PRICES.assign(score=1), PRICES, out=tmp_path / "p", overwrite=True), "saved panel"),
+        (lambda: sl.rank(forecaster_folder, PRICES, tmp_path / "s.csv", overwrite=True), "another kind"),
         (lambda: sl.prepare(tmp_path / "p", tmp_path / "p", overwrite=True), "inputs"),
         (lambda: sl.Forecaster.from_pretrained(forecaster_folder).save_pretrained(tmp_path / "p"), "saved panel"),
     ):

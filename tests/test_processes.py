@@ -9,17 +9,19 @@ import stockloom as sl
 # Runs each training script and a study, and notes what each process did.
 DRIVER = """
 import json, os, runpy, sys
-from stockloom import training
 from stockloom.cli import main
+from stockloom.hardware import shared_accelerator
+from stockloom.training import loop, runs
 
-folder, commands, seen, train = sys.argv[1], json.loads(sys.argv[2]), [], training.train
+folder, commands, seen, train = sys.argv[1], json.loads(sys.argv[2]), [], loop.train
 
 def watched(objective, *arguments, **options):
     log = train(objective, *arguments, **options)
-    seen.append([training.weights_digest(objective), training.get_accelerator().num_processes])
+    assert all(buffer.numel() < 5000 for buffer in objective.buffers()), "data would be broadcast at every step"
+    seen.append([runs.weights_digest(objective), shared_accelerator().num_processes])
     return log
 
-training.train = watched
+loop.train = watched
 for sys.argv in commands:
     try:
         runpy.run_path(sys.argv[0], run_name="__main__") if sys.argv[0] else main()

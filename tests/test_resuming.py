@@ -11,8 +11,9 @@ from safetensors.torch import load_file
 from support import SMALL_EDITOR, SMALL_FORECASTER, SMALL_GENERATOR, TEST, as_options
 
 import stockloom as sl
-from stockloom import training
 from stockloom.outputs import OutputFolder, write_manifest
+from stockloom.training import checkpoints
+from stockloom.training.objective import Schedule
 
 
 @pytest.fixture(autouse=True)
@@ -25,7 +26,7 @@ def weights(folder):
 
 
 def fail_at_every(count, monkeypatch, error):
-    save, calls = training.save_file, []
+    save, calls = checkpoints.save_file, []
 
     def failing(*arguments):
         calls.append(None)
@@ -34,7 +35,7 @@ def fail_at_every(count, monkeypatch, error):
             raise error
         save(*arguments)
 
-    monkeypatch.setattr(training, "save_file", failing)
+    monkeypatch.setattr(checkpoints, "save_file", failing)
 
 
 @pytest.mark.parametrize("kind", ["editor", "forecaster", "generator", "study"])
@@ -49,7 +50,7 @@ def test_a_run_that_keeps_being_cut_short_ends_like_an_unbroken_one(
             backbone="mtmd",
             editor=editor_folder,
             edit={"loss_guided": True},
-            settings=SMALL_FORECASTER | {"windows": 6000},
+            settings=SMALL_FORECASTER | {"max_windows": 6000},
         ),
         "generator": lambda out: sl.train_generator(
             market.prices[:3000], out, settings=SMALL_GENERATOR | {"dropout": 0.1}
@@ -74,7 +75,7 @@ def test_a_run_that_keeps_being_cut_short_ends_like_an_unbroken_one(
 
 
 def test_a_killed_process_resumes_and_other_settings_are_refused(panel, tmp_path):
-    settings, out = SMALL_FORECASTER | {"windows": 60_000, "batch_size": 64}, tmp_path / "killed"
+    settings, out = SMALL_FORECASTER | {"max_windows": 60_000, "batch_size": 64}, tmp_path / "killed"
     process = subprocess.Popen(
         [
             sys.executable,
@@ -109,7 +110,7 @@ def test_a_full_disk_leaves_the_last_checkpoint(panel, tmp_path, monkeypatch):
 
 
 def test_a_diverged_loss_leaves_the_last_checkpoint(panel, tmp_path, monkeypatch):
-    monkeypatch.setattr(training.Schedule, "rate", lambda self, step: 1e-3 if step < 50 else 1e30)
+    monkeypatch.setattr(Schedule, "rate", lambda self, step: 1e-3 if step < 50 else 1e30)
     with pytest.raises(sl.InputError, match="diverged"):
         sl.train_forecaster(panel, tmp_path / "m", backbone="mlp", settings=SMALL_FORECASTER)
     assert all(torch.isfinite(tensor).all() for tensor in load_file(next(tmp_path.rglob("*.safetensors"))).values())
@@ -123,7 +124,7 @@ def test_nothing_of_the_users_is_lost(tmp_path):
 
     write("first")
     (tmp_path / "out" / "notes.txt").write_text("mine")
-    with pytest.raises(sl.InputError, match="--overwrite"):
+    with pytest.raises(sl.InputError, match="overwrite=True"):
         write("second")
     write("second", overwrite=True)
     write("third", overwrite=True)
@@ -143,7 +144,7 @@ def test_a_changed_module_of_ones_own_is_another_study(panel, tmp_path):
     def compare(last):
         own = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(8 * 158, 1))
         own.register_forward_hook(lambda module, inputs, output: last(output))
-        sl.compare(panel, TEST, tmp_path / "c", backbones=[own], augmenters=[], seeds=1, settings={"windows": 500})
+        sl.compare(panel, TEST, tmp_path / "c", backbones=[own], augmenters=[], seeds=1, settings={"max_windows": 500})
 
     compare(torch.tanh)
     compare(torch.tanh)

@@ -24,30 +24,32 @@ BACKBONES = ["mlp", "gru", "lstm", "alstm", "sfm", "gat", "hist", "mtmd", "trans
 def objectives(folder):
     from stockloom.augmenters.edits import FreshEdits
     from stockloom.editor.objectives import Denoising
+    from stockloom.forecasters.base import Shape
     from stockloom.forecasters.fit import Forecasting
-    from stockloom.forecasters.networks import build_network, recipe
+    from stockloom.forecasters.recipes import load_recipe
     from stockloom.generator.reading import read_histories
+    from stockloom.generator.settings import GeneratorSettings
     from stockloom.generator.train import NextCharacter
-    from stockloom.resources import load_preset
 
-    samples, sizes = samples_of(folder), {"factors": FACTORS, "window": WINDOW, "sectors": 6}
+    samples, shape = samples_of(folder), Shape(FACTORS, WINDOW, sectors=6)
     editor = sl.FactorEditPipeline.from_pretrained("editor-cn-2015").to("cuda")
     for name in BACKBONES:
-        yield name, Forecasting(build_network(recipe(name), sizes), samples, None, 1024)
+        yield name, Forecasting(load_recipe(name).build(shape), samples, None, 1024)
     yield (
         "gru with fresh edits",
-        Forecasting(build_network(recipe("gru"), sizes), samples, FreshEdits(editor, editor.sector_names), 1024),
+        Forecasting(load_recipe("gru").build(shape), samples, FreshEdits(editor, editor.sector_names), 1024),
     )
     yield "editor, default preset", Denoising(editor, samples, 128, 0.1)
     yield "editor, paper preset", Denoising(paper_editor(samples), samples, 256, 0.1)
     model = sl.PriceGenerationPipeline.from_pretrained().model
     stocks = read_histories(sl.simulate_market(20).prices, model.encoding)[0]
-    yield "generator", NextCharacter(model, model.encoding, stocks, load_preset("generator", "default"))
+    yield "generator", NextCharacter(model, stocks, GeneratorSettings.load("generator", "default").training)
 
 
 def milliseconds(folder):
     """For one step, in the steady state: the time between two readings of the loss."""
-    from stockloom.training import SEGMENT, Schedule, train
+    from stockloom.training.loop import SEGMENT, train
+    from stockloom.training.objective import Schedule
 
     times = {}
     for name, objective in objectives(folder):

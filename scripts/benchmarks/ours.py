@@ -18,17 +18,10 @@ def alpha158(folder):
 
 
 def samples_of(folder):
-    from stockloom.factors.normalizer import RobustNormalizer
-    from stockloom.factors.windows import Samples, WindowStore, group_names, training_rows
-    from stockloom.resources import load_preset
-    from stockloom.training import get_accelerator
+    from stockloom.factors.training_data import DataSettings, TrainingData
 
     panel = sl.load_panel(folder / "panel")
-    rows = training_rows(panel, load_preset("forecaster", "default"), panel.last_day())
-    store = WindowStore.of_panel(panel, RobustNormalizer.fit_panel(panel, panel.last_day()), WINDOW, rows)
-    return Samples.of_rows(
-        store.to(get_accelerator().device), panel.bars, rows, panel.groups, group_names(panel, rows), panel.labels
-    )
+    return TrainingData(panel=panel, settings=DataSettings.load("forecaster", "default"), until=panel.last_day()).target
 
 
 def batches(folder, count):
@@ -40,7 +33,8 @@ def batches(folder, count):
 
 
 def timed_training(objective, steps):
-    from stockloom.training import Schedule, train
+    from stockloom.training.loop import train
+    from stockloom.training.objective import Schedule
 
     train(objective, Schedule(2, 1e-3), "Warming up")
     return best_of(1, lambda: train(objective, Schedule(steps, 1e-3), "Timing"))[0]
@@ -48,10 +42,13 @@ def timed_training(objective, steps):
 
 def epoch(folder, name, count, edits=False):
     from stockloom.augmenters.edits import FreshEdits
-    from stockloom.forecasters.backbones import GRU, Shape, Transformer
+    from stockloom.forecasters.backbones import GRU, Transformer
+    from stockloom.forecasters.base import Shape
     from stockloom.forecasters.fit import Forecasting
+    from stockloom.forecasters.recipes import load_recipe
 
-    network = GRU(Shape(FACTORS, WINDOW)) if name == "gru" else Transformer(Shape(FACTORS, WINDOW), 2048)
+    shape, settings = Shape(FACTORS, WINDOW), load_recipe(name).members[0].settings
+    network = GRU(shape, settings) if name == "gru" else Transformer(shape, settings, 2048)
     (folder / f"our-{name}-parameters").write_text(str(sum(parameter.numel() for parameter in network.parameters())))
     editor = sl.FactorEditPipeline.from_pretrained("editor-cn-2015") if edits else None
     augmenter = FreshEdits(editor, editor.sector_names) if edits else None
@@ -60,16 +57,17 @@ def epoch(folder, name, count, edits=False):
 
 def paper_editor(samples):
     """Untrained, which costs the same to run."""
-    from stockloom.editor.train import editor_settings, new_editor
+    from stockloom.editor.settings import editor_settings
+    from stockloom.editor.train import new_editor
 
-    return new_editor(samples, SECTORS, editor_settings("paper", None, FACTORS), {})
+    return new_editor(samples, SECTORS, editor_settings("paper", None, FACTORS))
 
 
 def editing(folder, count, paper):
     """The paper's edit is timed on 512 windows at most, and scaled up."""
     import torch
 
-    from stockloom.training import get_accelerator
+    from stockloom.hardware import current_hardware
 
     samples, timed = samples_of(folder), min(count, 512) if paper else count
     editor = paper_editor(samples) if paper else sl.FactorEditPipeline.from_pretrained("editor-cn-2015")
@@ -81,7 +79,7 @@ def editing(folder, count, paper):
             if paper:
                 editor.edit(batch.windows, batch.labels, batch.groups[:, 0], editor.plan())
             else:
-                with get_accelerator().autocast():
+                with current_hardware().autocast():
                     editor.edit(batch.windows, batch.labels, batch.groups[:, 0], editor.plan())
 
     return best_of(1 if paper else 3, run)[0] * count / sum(len(batch.windows) for batch in real)
@@ -90,23 +88,26 @@ def editing(folder, count, paper):
 def editor_training(folder, windows, paper):
     """The paper preset trains on `windows`. The default preset takes the least budget that reaches the same loss."""
     from stockloom.editor.objectives import Denoising
-    from stockloom.editor.train import editor_settings, new_editor
-    from stockloom.training import Schedule, seeded, train
+    from stockloom.editor.settings import editor_settings
+    from stockloom.editor.train import new_editor
+    from stockloom.hardware import seeded
+    from stockloom.training.loop import train
+    from stockloom.training.objective import Schedule
 
     samples = samples_of(folder)
     held_out = samples.rows > np.quantile(samples.rows, 0.95)
     settings = editor_settings("paper" if paper else "default", None, FACTORS)
 
     def run(budget):
-        size = settings["batch_size"]
-        objective = Denoising(new_editor(samples, SECTORS, settings, {}), samples.subset(~held_out), size, 0.1)
-        train(objective, Schedule(budget // size, settings["learning_rate"], 0.01), "Timing")
+        size = settings.denoising.batch_size
+        objective = Denoising(new_editor(samples, SECTORS, settings), samples.subset(~held_out), size, 0.1)
+        train(objective, Schedule(budget // size, settings.denoising.learning_rate, 0.01), "Timing")
         return objective
 
     for budget in [windows] if paper else [0, *(windows * 2**power // 8 for power in range(6))]:
         seconds, objective = best_of(1, lambda budget=budget: run(budget))
         with seeded(0):
-            loss = objective.evaluate(samples.subset(held_out))["editor"]
+            loss = objective.evaluate(samples.subset(held_out)).editor
         (folder / f"{'paper' if paper else 'our'}-loss").write_text(str(loss))
         if loss <= float((folder / "paper-loss").read_text()):
             break

@@ -195,7 +195,7 @@ def main():
     parser.add_argument("--sizes", nargs="+", default=list(SIZES), choices=SIZES)
     parser.add_argument("--work", type=Path, default=Path("runs/bench"))
     arguments = parser.parse_args()
-    from stockloom.training import choose_precision
+    from stockloom.hardware import choose_precision
 
     machine = {"hardware": hardware(), "precision": choose_precision()}
     earlier = load_result("speed") if (RESULTS / "speed.json").exists() else {}

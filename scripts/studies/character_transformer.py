@@ -21,11 +21,11 @@ from records import FIGURES, hardware, save_result
 from stockloom.generator.encodings import PlainNumbers
 from stockloom.generator.history import History
 from stockloom.generator.reading import read_histories
+from stockloom.generator.settings import GeneratorSettings
 from stockloom.generator.text import SPACE, GrammarConstraint
-from stockloom.generator.train import fit_generator
+from stockloom.generator.train import fit_generator, new_generator
+from stockloom.hardware import seeded
 from stockloom.reports.page import STYLE
-from stockloom.resources import load_preset
-from stockloom.training import seeded
 
 TRIALS = 10
 SCALED = {"context": 64, "batch_size": 32, "learning_rate": 4e-3, "dropout": 0.0, "steps": 800}
@@ -119,15 +119,18 @@ def rho(generated, truths):
 def run_row(kind, data, dataset, full):
     name, training, test, horizon = dataset
     size, exact = kind if kind in SIZES else "small", data in ("sine", "Fibonacci")
-    settings = load_preset(
+    settings = GeneratorSettings.load(
         "generator",
         f"paper-{size}",
         {"encoding": name} | ({} if full else SCALED | SIZES[size] | ({"steps": 2500} if exact else {})),
     )
     start = time.perf_counter()
     with seeded(0):
-        model = None if kind in SIZES else Comparator(kind, settings, PlainNumbers(name).fit(training))
-        model, _ = fit_generator(training, settings, 0, model)
+        if kind in SIZES:
+            model = new_generator(training, settings.architecture, 0)
+        else:
+            model = Comparator(kind, settings.architecture, PlainNumbers(name).fit(training))
+        fit_generator(model, training, settings.training, 0)
         seconds = time.perf_counter() - start
         seen, (generated, truths) = (
             continuations(model, training, horizon, exact),
@@ -137,7 +140,7 @@ def run_row(kind, data, dataset, full):
     controls = {"line": rho(np.tile(np.arange(horizon), (TRIALS, 1)), truths), "walk": rho(walks, truths)}
     sizes = {
         "parameters": sum(parameter.numel() for parameter in model.parameters()),
-        "steps": settings["steps"],
+        "steps": settings.training.steps,
         "seconds": seconds,
     }
     return (

@@ -41,12 +41,12 @@ class Retention(nn.Module):
 class Comparator(nn.Module):
     def __init__(self, kind, settings, encoding):
         super().__init__()
-        width = settings["width"] // settings["heads"] * settings["heads"]
-        self.encoding, self.config = encoding, SimpleNamespace(max_position_embeddings=settings["context"])
+        width = settings.width // settings.heads * settings.heads
+        self.encoding, self.config = encoding, SimpleNamespace(max_position_embeddings=settings.context)
         self.characters, self.head = nn.Embedding(len(ALPHABET), width), nn.Linear(width, len(ALPHABET))
         if kind == "RetNet":
             self.body = nn.Sequential(
-                *(Retention(width, settings["heads"]) for _ in range(settings["layers"])), nn.LayerNorm(width)
+                *(Retention(width, settings.heads) for _ in range(settings.layers)), nn.LayerNorm(width)
             )
         else:
             self.body = {"LSTM": nn.LSTM, "RNN": nn.RNN}[kind](width, width, 2, batch_first=True)

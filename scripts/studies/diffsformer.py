@@ -23,7 +23,7 @@ from stockloom.studies.judging import by_seed, paired_gain, tabulate
 from stockloom.studies.verdict import annual
 
 VALIDATION_END = "2020-12-31"  # the paper picks its best seed on the test period's first nine months
-FULL_BUDGET = {"windows": 10**9, "epochs": 30.0}
+FULL_BUDGET = {"max_windows": 10**9, "epochs": 30.0}
 DAYS_A_YEAR = 238
 
 
@@ -52,8 +52,9 @@ def run_part(part, out, arguments):
         augmenters=part.arms,
         seeds=part.seeds,
         since=f"{int(start[:4]) - 2}{start[4:]}" if part.scarce else None,
-        editor=part.editor(arguments.work),
+        editor=part.editor(arguments.work) if part.uses_editor else None,
         settings=part.settings,
+        control_settings=part.control_settings,
     )
     print("Finished", out.name, flush=True)
 

@@ -14,10 +14,13 @@ from records import FIGURES, RESULTS, load_result, save_result
 
 import stockloom as sl
 from stockloom.editor.objectives import Denoising
-from stockloom.editor.train import editor_settings, new_editor
+from stockloom.editor.settings import editor_settings
+from stockloom.editor.train import new_editor
+from stockloom.hardware import seeded
 from stockloom.reports.diagnostics import PALETTE, diagnostic_sections
 from stockloom.reports.page import Plot
-from stockloom.training import Schedule, seeded, train
+from stockloom.training.loop import train
+from stockloom.training.objective import Schedule
 
 HIGHEST_STEPS = (100, 300, 500, 700, 1000)
 CURVE_STEPS, CURVE_EVERY = 400, 40
@@ -60,9 +63,13 @@ def measure_loss_curves(panel, work):
     for highest in HIGHEST_STEPS:
         settings = editor_settings("default", {"trained_steps": highest, "edit_step": 100}, 158)
         with seeded(0):
-            editor = new_editor(samples, windows.editor.sector_names, settings, {})
-        objective = Watched(editor, samples.subset(~held_out), settings["batch_size"], settings["condition_dropout"])
-        train(objective.watch(samples.subset(held_out)), Schedule(CURVE_STEPS, settings["learning_rate"]), "Curves")
+            editor = new_editor(samples, windows.editor.sector_names, settings)
+        objective = Watched(
+            editor, samples.subset(~held_out), settings.denoising.batch_size, settings.denoising.condition_dropout
+        )
+        train(
+            objective.watch(samples.subset(held_out)), Schedule(CURVE_STEPS, settings.denoising.learning_rate), "Curves"
+        )
         rows.append({"trained_steps": highest, "losses": objective.curve})
     save_result("loss-curves", {"rows": rows})
 

@@ -12,7 +12,7 @@ PERIODS = {
     "paper": ("2020-04-01", "2022-09-30"),
 }
 FIRST, SEQUENTIAL, BY_DATE = ["mlp", "gru"], ["lstm", "alstm", "sfm", "transformer"], ["gat", "hist", "mtmd"]
-HALF_BUDGET = {"windows": 500_000, "batch_size": 512}
+HALF_BUDGET = {"max_windows": 500_000, "batch_size": 512}
 ALL_LEVELS = {"trained_steps": 1000}
 SUBSAMPLE = 100_000
 PAPER_SUBSAMPLE = 20_000
@@ -28,10 +28,18 @@ class Part:
     label: str = "tradable"
     scarce: bool = False
     settings: dict = field(default_factory=dict)
+    control_settings: dict = field(default_factory=dict)
 
     @property
     def until(self):
         return str(np.datetime64(PERIODS[self.period][0]) - 1)
+
+    @property
+    def uses_editor(self):
+        """Whether an arm edits with the period's shared editor, or with its placebo twin."""
+        arms = [Arm(arm, arm, arm) if isinstance(arm, str) else arm for arm in self.arms]
+        has_own = [arm.preset or arm.editor_settings or arm.editor_universe for arm in arms]
+        return any(arm.method in ("editor", "placebo") and not own for arm, own in zip(arms, has_own, strict=True))
 
     def editor(self, work):
         return work / f"editor-{self.period}-{self.label}"
@@ -56,7 +64,12 @@ def grid(*pairs):
 
 def nine(first_seeds=3, **options):
     first = Part(FIRST, ["editor"], first_seeds, **options)
-    return [first, Part(SEQUENTIAL, ["editor"], **options), Part(BY_DATE, ["editor"], **options)]
+    by_date = {key: value for key, value in options.get("settings", {}).items() if key != "batch_size"}
+    return [
+        first,
+        Part(SEQUENTIAL, ["editor"], **options),
+        Part(BY_DATE, ["editor"], **options | {"settings": by_date}),
+    ]
 
 
 def on_mlp(*arms):
@@ -82,8 +95,8 @@ IDEAS = [
     "noise",
 ]
 SCARCE_GRID = [tuned("target", learning_rate=3e-4), tuned("target", weight_decay=1.0), tuned("target", epochs=1.0)]
-ONE_PASS = Arm("target", "target only", "target", settings={"epochs": 1.0})  # the best of SCARCE_GRID for the MLP
-LONG_SOURCE = Arm("source-long", "all stocks, 3M windows", "source", settings={"windows": 3_000_000})
+ONE_PASS = {"epochs": 1.0}  # the best of SCARCE_GRID for the MLP
+LONG_SOURCE = Arm("source-long", "all stocks, 3M windows", "source", settings={"max_windows": 3_000_000})
 
 TABLES = {
     **development("defaults", Part(FIRST, ["noise", "editor", "source"])),
@@ -109,12 +122,12 @@ TABLES = {
     ),
     **development(
         "recipes",
-        Part(["daymlp", "gru"], [tuned("source", windows=3_000_000, relative=own) for own in (False, True)], 1),
+        Part(["daymlp", "gru"], [tuned("source", max_windows=3_000_000, relative=own) for own in (False, True)], 1),
         Part(["lightgbm"], [tuned("source", relative=own) for own in (False, True)], 1),
     ),
     "csi300": nine(8),
     "scarce": [
-        Part(["mlp"], [ONE_PASS, "editor"], scarce=True),
+        Part(["mlp"], ["editor"], scarce=True, control_settings=ONE_PASS),
         Part(["gru", *SEQUENTIAL], ["editor"], scarce=True),
         Part(BY_DATE, ["editor"], scarce=True),
     ],
@@ -167,7 +180,7 @@ TABLES = {
                 "`paper` preset",
                 "editor",
                 "paper",
-                {"windows": 300_000, "distil_windows": 0},
+                {"max_windows": 300_000, "distil_windows": 0},
                 edit={"num_inference_steps": 30},
                 edit_once=PAPER_SUBSAMPLE,
             ),

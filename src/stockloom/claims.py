@@ -21,7 +21,7 @@ def claimed(path: Path) -> Iterator[None]:
     try:
         lock.acquire()
     except Timeout as error:
-        raise InputError(f"Another run is writing {path}. Wait for it to end, or choose another --out.") from error
+        raise InputError(f"Another run is writing {path}. Wait for it to end, or choose another `--out`.") from error
     try:
         yield
     finally:
@@ -46,9 +46,11 @@ def require_no_input(doomed: Iterable[Path], inputs: Iterable[Path]) -> None:
     read = set(inputs)
     for path in (path.resolve() for path in doomed if path.exists()):
         if any(source in path.parents or path.samefile(source) for source in read):
-            raise InputError(f"{path} is one of this command's inputs, so it is never replaced. Choose another --out.")
+            raise InputError(
+                f"{path} is one of this command's inputs, so it is never replaced. Choose another `--out`."
+            )
 
 
 def require_no_link(path: Path) -> None:
     if path.is_symlink():
-        raise InputError(f"{path} is a link, which is never replaced. Remove it, or choose another --out.")
+        raise InputError(f"{path} is a link, which is never replaced. Remove it, or choose another `--out`.")

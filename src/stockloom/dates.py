@@ -31,5 +31,5 @@ def require_unseen(first_predicted: Day, last_seen: Day | None, model: str = "Th
     if last_seen is not None and as_day(first_predicted) <= as_day(last_seen):
         raise InputError(
             f"{model} was trained on data until {as_day(last_seen)}, so it has seen {as_day(first_predicted)} and "
-            "cannot predict it. Start later, or train a model with an earlier --until."
+            "cannot predict it. Start later, or train a model with an earlier `--until`."
         )

@@ -4,13 +4,13 @@ import json
 import re
 import shutil
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from stockloom.dates import as_day
-from stockloom.errors import InputError, listing
+from stockloom.errors import InputError, listing, require_known_keywords
 from stockloom.integrity import checksums, damaged, require_intact
 from stockloom.outputs import MANIFEST, PathLike, read_manifest, write_manifest
 from stockloom.progress import log
@@ -35,12 +35,14 @@ def _first_line(error: BaseException) -> str:
     return (str(error).strip().splitlines() or [type(error).__name__])[0]
 
 
-def locate(name: PathLike, kind: str, options: dict[str, Any] | None = None) -> tuple[Path, dict[str, Any]]:
-    """The folder and manifest of a local folder, a shipped checkpoint or a Hub repo.
+def take_hub_options(options: dict[str, Any], own_keywords: Collection[str], function: str) -> dict[str, Any]:
+    """Take the Hub's keywords, such as `revision`, out of `options`. Any that is left must be among `own_keywords`."""
+    require_known_keywords(options, [*own_keywords, *HUB_OPTIONS], function)
+    return {key: options.pop(key) for key in HUB_OPTIONS if key in options}
 
-    Takes the Hub's keywords (`revision`, `token` and so on) out of `options`.
-    """
-    hub_options = {key: options.pop(key) for key in HUB_OPTIONS if options and key in options}
+
+def locate(name: PathLike, kind: str, hub_options: dict[str, Any]) -> tuple[Path, dict[str, Any]]:
+    """The folder and the checked manifest of a local folder, a shipped checkpoint or a Hub repo."""
     shipped = {path.parent.name: path.parent for path in sorted(SHIPPED.glob(f"*/{MANIFEST}"))}
     folder = Path(name).expanduser()
     if str(name) in shipped and not (folder / MANIFEST).is_file():
@@ -117,18 +119,21 @@ def push(folder: PathLike, repo: str, public: bool = False, token: str | None = 
     if manifest["kind"] not in ("editor", "forecaster", "generator", "panel"):
         raise InputError(f"{folder} is of kind '{manifest['kind']}'. Only models and panels can be pushed.")
     _checked_manifest(folder, manifest["kind"])
-    api, repo_type = HfApi(token=token), _repo_type(manifest["kind"])
+    api = HfApi(token=token)
+    repo_type = _repo_type(manifest["kind"])
     files = manifest.get("files") or ["*config.json", "*.safetensors", "model_index.json", "tokenizer.json"]
     try:
         url = api.create_repo(repo, repo_type=repo_type, private=not public, exist_ok=True)
         is_private = api.repo_info(url.repo_id, repo_type=repo_type).private
         if public and is_private:
             raise InputError(
-                f"{repo} already exists and is private, and a push does not change that. Push without --public, or "
+                f"{repo} already exists and is private, and a push does not change that. Push without `--public`, or "
                 "make the repo public in its settings first, which also shows its history."
             )
         if not public and not is_private:
-            raise InputError(f"{repo} already exists and is public. Pass --public to push there, or choose a new name.")
+            raise InputError(
+                f"{repo} already exists and is public. Pass `--public` to push there, or choose a new name."
+            )
         patterns = [*files, MANIFEST, "README.md"]
         api.upload_folder(repo_id=url.repo_id, repo_type=repo_type, folder_path=folder, allow_patterns=patterns)
     except InputError:
@@ -137,8 +142,7 @@ def push(folder: PathLike, repo: str, public: bool = False, token: str | None = 
         refused = getattr(getattr(error, "response", None), "status_code", None) in (401, 403)
         advice = "The Hub refused the token: run `hf auth login` with one that can write. " if refused else ""
         raise InputError(
-            f"The push failed ({_first_line(error)}). {advice}Nothing here was changed. "
-            f"Retry with: stockloom push {folder} {repo}{' --public' * public}"
+            f"The push failed ({_first_line(error)}). {advice}Nothing here was changed, so you can push it again."
         ) from error
     log.info("Pushed to %s (%s).", url, "public" if public else "private")
     return str(url)
@@ -148,9 +152,10 @@ class Pushable:
     """`push_to_hub` for anything with `save_pretrained`. Unlike the libraries' own, it is private by default."""
 
     def push_to_hub(self, repo_id: str, private: bool = True, token: str | None = None) -> str:
+        """Upload this to the repo `repo_id` in one commit, and return its address."""
         with tempfile.TemporaryDirectory() as folder:
             self.save_pretrained(folder)  # type: ignore[attr-defined]
             try:
                 return push(folder, repo_id, public=not private, token=token)
             except InputError as error:
-                raise InputError(re.sub("Retry with: .*", "Call push_to_hub again to retry.", str(error))) from error
+                raise InputError(error.wording.replace("`--public`", "private=False")) from error

@@ -1,6 +1,7 @@
-"""Layers that several models use."""
+"""Layers and arithmetic that several models use."""
 
 import math
+from collections.abc import Iterable
 
 import torch
 from torch import nn
@@ -33,6 +34,18 @@ def fast_noise(like: torch.Tensor) -> torch.Tensor:
         return torch.randn_like(like)
     pool = torch.randn((1 << 15) + width).to(like.dtype)
     return pool.unfold(0, width, 1)[torch.randint(1 << 15, (len(like),))].view_as(like).to(like.device)
+
+
+def moments_with_label(batches: Iterable[tuple[torch.Tensor, torch.Tensor]]) -> tuple[torch.Tensor, torch.Tensor]:
+    """The mean and the covariance of features (B, size) with their labels (B,) as one more, last, feature."""
+    sums = torch.zeros((), dtype=torch.float64)
+    for features, labels in batches:
+        rows = torch.cat([features, labels[:, None], torch.ones_like(labels[:, None])], 1)
+        with torch.autocast(rows.device.type, enabled=False):
+            sums = sums + (rows.T @ rows).cpu().double()  # on the host, since MPS has no float64
+    moments = sums / sums[-1, -1]
+    mean = moments[-1, :-1]
+    return mean, moments[:-1, :-1] - mean.outer(mean)
 
 
 def day_mlp(factors: int, window: int, width: int, day_width: int = 48) -> nn.Sequential:

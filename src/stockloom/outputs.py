@@ -6,7 +6,7 @@ import math
 import os
 import re
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -15,12 +15,12 @@ import numpy as np
 import pandas as pd
 
 from stockloom.claims import LOCK_SUFFIX, claimed, input_paths, require_no_input, require_no_link
-from stockloom.errors import InputError
-from stockloom.processes import process_rank, wait_for_everyone
+from stockloom.errors import InputError, listing
+from stockloom.processes import is_main_process, wait_for_everyone
 
 MANIFEST = "stockloom.json"
 SCRATCH = ".stockloom-scratch"
-FORMAT = 1
+FORMAT = 2
 FORMULA_START = re.compile(r"^(?='*[=+\-@\t\r])")
 PathLike: TypeAlias = str | os.PathLike[str]
 
@@ -58,11 +58,13 @@ def read_manifest(folder: Path, kind: str | None = None) -> dict[str, Any]:
         raise InputError(f"{folder} is not a saved stockloom {kind or 'model or panel'}: it has no {MANIFEST}.")
     try:
         manifest = json.loads((folder / MANIFEST).read_text("utf-8"))
-        found, version = manifest["kind"], int(manifest["format"])
+        found = manifest["kind"]
+        version = int(manifest["format"])
         if version < 1 or not all(map(_stays_inside, [*manifest.get("files", []), *manifest.get("checksums", {})])):
             raise ValueError(manifest)
     except (ValueError, KeyError, TypeError) as error:
         raise InputError(f"{folder / MANIFEST} is damaged. Restore it, or make the folder again.") from error
+    manifest["format"] = version
     if version > FORMAT:
         raise InputError(f"{folder} has format {version}, but this stockloom reads up to {FORMAT}. Upgrade stockloom.")
     if kind is not None and found != kind:
@@ -84,11 +86,13 @@ def require_new_file(path: PathLike, overwrite: bool, inputs: Iterable[object] =
     require_no_link(path)
     require_no_input([path], input_paths(inputs))
     if path.exists() and not overwrite:
-        raise InputError(f"{path} already exists. Choose another name, or pass --overwrite.")
+        raise InputError(f"{path} already exists. Choose another name, or pass `--overwrite`.")
 
 
-def require_replaceable_table(path: PathLike, own_column: str, overwrite: bool, inputs: Iterable[object] = ()) -> None:
-    """As `require_new_file`, for a command's table. One of another kind, which lacks `own_column`, is not replaced."""
+def require_replaceable_table(
+    path: PathLike, is_own_kind: Callable[[list[str]], bool], overwrite: bool, inputs: Iterable[object] = ()
+) -> None:
+    """As `require_new_file`, for a command's table. One whose columns show another kind is not replaced."""
     path = Path(path).expanduser()
     require_new_file(path, overwrite, inputs)
     if not path.exists():
@@ -98,8 +102,8 @@ def require_replaceable_table(path: PathLike, own_column: str, overwrite: bool, 
         if path.resolve().relative_to(folder).as_posix() in {MANIFEST, *manifest.get("files", [])}:
             raise InputError(f"{path} is part of a saved {manifest['kind']}. Choose another name.")
     columns = table_columns(path)
-    if "symbol" in columns and own_column not in columns:
-        raise InputError(f"{path} holds another kind of table, with no {own_column} column. Choose another name.")
+    if len(columns) > 1 and not is_own_kind(columns):
+        raise InputError(f"{path} holds another kind of table, of {listing(columns)}. Choose another name.")
 
 
 def table_columns(path: Path) -> list[str]:
@@ -162,7 +166,9 @@ class OutputFolder:
     ) -> None:
         self.out = Path(out).expanduser().resolve()
         self.partial = self.out.with_name(self.out.name + ".partial")
-        self.overwrite, self.run, self.kind = overwrite, run, kind
+        self.overwrite = overwrite
+        self.run = run
+        self.kind = kind
         self.inputs = list(input_paths(inputs))
         if self.out.is_file():
             raise InputError(f"{out} is a file. Give the name of a folder.")
@@ -182,7 +188,7 @@ class OutputFolder:
         manifest = read_manifest(self.out)
         if not self.overwrite:
             if self.run is None or manifest.get("run") != self.run:
-                raise InputError(f"{self.out} already holds a result. Choose another folder, or pass --overwrite.")
+                raise InputError(f"{self.out} already holds a result. Choose another folder, or pass `--overwrite`.")
             return True
         doomed = [self.out / name for name in (MANIFEST, *manifest.get("files", []))]
         for path in {*doomed, *(path.parent for path in doomed)}:
@@ -194,7 +200,7 @@ class OutputFolder:
     @contextmanager
     def writing(self) -> Iterator[Path]:
         """Yield the partial folder. The caller writes a manifest into it; `SCRATCH` is dropped at the end."""
-        main = process_rank()[0] == 0
+        main = is_main_process()
         with claimed(self.out) if main else nullcontext():
             if main:
                 if self._check_earlier_result():  # another run may have ended since this one began
@@ -220,7 +226,8 @@ class OutputFolder:
         shutil.rmtree(self.partial.rename(doomed))
 
     def _open(self) -> None:
-        marker, replaced = self.partial / SCRATCH / "run.json", self.partial / SCRATCH / "replaced"
+        marker = self.partial / SCRATCH / "run.json"
+        replaced = self.partial / SCRATCH / "replaced"
         if replaced.is_dir() and not self.out.exists():  # a kill fell between the two renames of `_publish`
             replaced.rename(self.out)
         if marker.is_file():
@@ -230,11 +237,11 @@ class OutputFolder:
             if earlier is not None and not self.overwrite:
                 raise InputError(
                     f"{self.partial} holds an unfinished run with other data or settings. Repeat that command to "
-                    "resume it, or pass --overwrite to start afresh."
+                    "resume it, or pass `--overwrite` to start afresh."
                 )
             self._discard()
         elif any(path.is_file() and path.suffix not in (".writing", LOCK_SUFFIX) for path in self.partial.rglob("*")):
-            raise InputError(f"{self.partial} holds files that stockloom did not write. Move it, or change --out.")
+            raise InputError(f"{self.partial} holds files that stockloom did not write. Move it, or change `--out`.")
         write_json(marker, self.run)
 
     def _publish(self) -> None:
@@ -252,7 +259,8 @@ class OutputFolder:
         earlier = read_manifest(self.out) if (self.out / MANIFEST).is_file() else {}
         ours = {MANIFEST, *earlier.get("files", new_files)}  # `save_pretrained` lists no files
         for path in self.out.rglob("*"):
-            name, copy = path.relative_to(self.out).as_posix(), self.partial / path.relative_to(self.out)
+            name = path.relative_to(self.out).as_posix()
+            copy = self.partial / path.relative_to(self.out)
             is_filled_folder = path.is_dir() and not path.is_symlink() and any(path.iterdir())
             if name.startswith(SCRATCH) or is_filled_folder or (name in ours and not path.is_symlink()):
                 continue

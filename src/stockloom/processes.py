@@ -3,16 +3,24 @@
 import os
 from datetime import timedelta
 
+PATIENCE = timedelta(days=2)  # the processes of a study may finish hours apart
 
-def process_rank() -> tuple[int, int]:
-    """This process's index and the number of processes under `accelerate launch`."""
-    return int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
+
+def process_index() -> int:
+    return int(os.environ.get("RANK", 0))
+
+
+def process_count() -> int:
+    return int(os.environ.get("WORLD_SIZE", 1))
+
+
+def is_main_process() -> bool:
+    return process_index() == 0
 
 
 def wait_for_everyone() -> None:
-    if process_rank()[1] > 1:
+    if process_count() > 1:
         import torch
         from accelerate import PartialState
 
-        # The processes of a study may finish hours apart.
-        PartialState(cpu=not torch.cuda.is_available(), timeout=timedelta(days=2)).wait_for_everyone()
+        PartialState(cpu=not torch.cuda.is_available(), timeout=PATIENCE).wait_for_everyone()

@@ -5,16 +5,16 @@ from support import UNTIL
 from torch.utils.data import DataLoader
 
 import stockloom as sl
-from stockloom.augmenters.edits import FreshEdits
-from stockloom.augmenters.rivals import RIVALS, fit_rival
+from stockloom.augmenters.edits import EditSettings, FreshEdits
+from stockloom.augmenters.rivals import CosciGAN, QuantGAN, RivalSettings, TimeVAE, fit_rival
 from stockloom.factors.normalizer import RobustNormalizer
 from stockloom.factors.windows import Batch, Samples, WindowStore
+from stockloom.hardware import seeded
 from stockloom.layers import fast_noise
-from stockloom.training import seeded
 
 
-@pytest.mark.parametrize("name", RIVALS)
-def test_each_rival_learns_a_simple_distribution(name):
+@pytest.mark.parametrize("kind", [TimeVAE, QuantGAN, CosciGAN])
+def test_each_rival_learns_a_simple_distribution(kind):
     """Two factors with means 1 and -1, which move together."""
     random, count = np.random.default_rng(0), 2000
     values = (
@@ -24,9 +24,8 @@ def test_each_rival_learns_a_simple_distribution(name):
     samples = Samples(
         store, np.arange(count), np.zeros(count), 2 * torch.arange(count), torch.zeros(count), torch.zeros(count, 2)
     )
-    rival = fit_rival(
-        name, samples, overrides={"steps": 1000, "width": 32, "batch_size": 128, "learning_rate": 1e-3, "share": 1.0}
-    )
+    changes = {"steps": 1000, "width": 32, "batch_size": 128, "learning_rate": 1e-3, "share": 1.0}
+    rival = fit_rival(kind, samples, RivalSettings.load("augmenter", kind.__name__.lower(), changes))
     with seeded(0), torch.no_grad():
         made = rival(samples.batch(torch.arange(count))).windows[:, -1]
     assert made.mean(0).tolist() == pytest.approx([1, -1], abs=0.2)
@@ -48,7 +47,9 @@ def test_loss_guided_edits_move_the_easiest_samples_most(editor, steps):
     )
     with torch.no_grad():
         moved = (
-            FreshEdits(editor, [], loss_guided=True, num_inference_steps=steps)(batch, torch.arange(90.0)).windows
+            FreshEdits(editor, [], EditSettings(loss_guided=True, num_inference_steps=steps))(
+                batch, torch.arange(90.0)
+            ).windows
             - batch.windows
         )
     easy, middling, hard = (part.std() for part in moved.chunk(3))
@@ -56,10 +57,12 @@ def test_loss_guided_edits_move_the_easiest_samples_most(editor, steps):
 
 
 def test_steering_grows_with_scarcity_unless_it_is_given(editor):
-    seen, usual = editor.config.facts["samples"], editor.plan().steering_scale
-    scales = [FreshEdits(editor, [], seen // ratio).plan.steering_scale / usual for ratio in (1, 8, 15, 100)]
+    seen, usual = editor.provenance.samples, editor.plan().steering_scale
+    scales = [
+        FreshEdits(editor, [], target_samples=seen // ratio).plan.steering_scale / usual for ratio in (1, 8, 15, 100)
+    ]
     assert scales == pytest.approx([1, 1, 1.5, 2], abs=0.01)
-    assert FreshEdits(editor, [], 1, steering_scale=1.25).plan.steering_scale == 1.25
+    assert FreshEdits(editor, [], EditSettings(steering_scale=1.25), 1).plan.steering_scale == 1.25
 
 
 def test_a_loader_gets_fresh_edits_of_the_same_labels(panel, editor):
@@ -76,3 +79,15 @@ def test_augment_saves_a_dataset(panel, editor, tmp_path):
     first, twin = load_from_disk(tmp_path / "a")[0], saved[len(saved) // 2]
     assert np.shape(first["windows"]) == (8, 158) and first["windows"] != twin["windows"]
     assert [first[key] for key in ("date", "symbol", "labels")] == [twin[key] for key in ("date", "symbol", "labels")]
+
+
+def test_windows_from_noise_are_steered_as_asked(editor):
+    editor.transformer.register_to_config(trained_steps=1000, settings=editor.settings.flat() | {"trained_steps": 1000})
+    editor = sl.FactorEditPipeline(**editor.components)
+    batch = Batch(torch.zeros(4, 8, 158), torch.ones(4), torch.zeros(4, 2).long(), torch.arange(4))
+    made = []
+    for scale in (0.0, 1.0, 2.0):
+        with seeded(0), torch.no_grad():
+            made.append(FreshEdits(editor, [], EditSettings(from_noise=True, steering_scale=scale))(batch).windows)
+    assert (made[1] - made[0]).abs().max() > 1e-2
+    torch.testing.assert_close(made[2] - made[0], 2 * (made[1] - made[0]), atol=1e-3, rtol=0)

@@ -10,11 +10,12 @@ import stockloom as sl
 from stockloom.editor.denoising import noise_levels, scheduler_until
 from stockloom.editor.prior import GaussianPrior
 from stockloom.editor.steering import LabelSteering
+from stockloom.editor.student import OnePassEditor
 from stockloom.editor.transformer import FactorDiT
 from stockloom.factors.windows import Batch
 from stockloom.studies.diagnostics import label_imprint
 
-TINY = SMALL_EDITOR | {"windows": 1000, "distil_windows": 256}
+TINY = SMALL_EDITOR | {"max_windows": 1000, "distil_windows": 256}
 
 
 def seed(number=0):
@@ -62,15 +63,73 @@ def test_each_scheduler_follows_the_priors_closed_form(kind, editor, real):
     assert scheduler_until(editor.scheduler, 300, 10).timesteps[0] == 299
 
 
-def test_the_student_edits_like_its_teacher(editor, real):
-    moves = [
-        editor.prior.encode(
-            editor(real.windows[:500], real.labels[:500], generator=seed(), num_inference_steps=steps).windows
-            - real.windows[:500]
+@pytest.fixture(scope="module")
+def clustered(tmp_path_factory):
+    """An editor of factors that a Gaussian fits badly: they sit at -1 or 1, and the first goes with the label."""
+    market, random = sl.simulate_market(40, 300), np.random.default_rng(0)
+    keys = market.prices[["date", "symbol"]]
+    folder = tmp_path_factory.mktemp("clustered")
+    labels = np.nan_to_num(sl.prepare(market.prices, folder / "plain").labels)
+    signs = np.sign(random.normal(size=(len(keys), 4)))
+    signs[:, 0] = np.where(random.random(len(keys)) < 0.85, np.sign(labels - np.median(labels)), signs[:, 0])
+    factors = keys.assign(**dict(zip("abcd", (signs + 0.05 * random.normal(size=signs.shape)).T, strict=True)))
+    panel = sl.prepare(market.prices, folder / "panel", factors=factors, alpha158=False)
+    settings = {"window_days": 1, "width": 32, "layers": 1, "feed_forward": 64, "epochs": 20.0, "max_windows": 60_000}
+    settings |= {"trained_steps": 1000, "edit_step": 200, "steering_scale": 0.0, "distil_windows": 10_000}
+    editor = sl.train_editor(panel, folder / "editor", settings=settings | {"student_width": 128})
+    return editor, next(sl.EditedWindows(panel, editor).samples.batches(2000, limit=2000))
+
+
+def test_the_transformer_beats_its_prior(clustered):
+    own, prior = clustered[0].transformer.config.card["results"].values()
+    assert own < 0.92 * prior
+
+
+def test_distillation_brings_the_student_nearer_its_teacher_than_an_untrained_one(clustered):
+    editor, real = clustered
+    teacher = editor.plan(num_inference_steps=10)
+    sigma = noise_levels(editor.scheduler)[[teacher.edit_step - 1]]
+    noisy = real.windows + sigma * torch.randn(real.windows.shape, generator=seed())
+    sectors = torch.zeros(len(noisy)).long()
+    with torch.no_grad():
+        taught = editor.prior.encode(editor.denoise(noisy / (1 + sigma**2).sqrt(), real.labels, sectors, teacher))
+        trained, untrained = (
+            (
+                student(editor.prior, editor.prior.encode(noisy), sigma, torch.ones(1), real.labels, sectors) - taught
+            ).std()
+            for student in (editor.student, OnePassEditor(4, 8))
         )
-        for steps in (None, 5)
-    ]
-    assert moves[0].std() / moves[1].std() == pytest.approx(1, abs=0.1)
+    assert trained < 0.93 * untrained  # which is the prior's own edit
+
+
+@pytest.mark.parametrize("steps", [None, 10])
+def test_guidance_moves_windows_towards_their_label(clustered, steps):
+    editor, real = clustered
+
+    def lead_of_high_labels(scale):
+        edits = [editor(real.windows, label, None, None, scale, seed(), True, steps).windows for label in (1.5, -1.5)]
+        return float((edits[0] - edits[1])[..., 0].mean())
+
+    none, plain, strong = map(lead_of_high_labels, (0.0, 1.0, 3.0))
+    assert abs(none) < 1e-4 and 0.2 < plain < strong - 0.1
+
+
+def test_windows_from_pure_noise_look_like_real_ones(clustered):
+    editor, real = clustered
+    made = editor.generate(2000, real.labels, generator=seed(), num_inference_steps=50).windows
+    assert float(made.std()) == pytest.approx(float(real.windows.std()), rel=0.15)
+    assert torch.corrcoef(torch.stack([made[:, 0, 0], real.labels]))[0, 1] > 0.4
+    gaussian = real.windows.mean(0) + real.windows.std(0) * torch.randn(made.shape, generator=seed())
+    own, rival = ((each.sort(0).values - real.windows.sort(0).values).abs().mean() for each in (made, gaussian))
+    assert own < 0.85 * rival  # in the Wasserstein distance of each factor
+
+
+def test_a_pipeline_is_rebuilt_from_its_components(editor, real, tmp_path):
+    rebuilt = sl.FactorEditPipeline(**editor.components)
+    rebuilt.save_pretrained(tmp_path / "e")
+    for other in (rebuilt, sl.FactorEditPipeline.from_pretrained(tmp_path / "e")):
+        assert other.last_day == UNTIL
+        assert torch.equal(*(each(real.windows[:4], 1.0, generator=seed()).windows for each in (editor, other)))
 
 
 def test_steering_writes_the_label_into_the_window(editor, real):

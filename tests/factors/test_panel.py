@@ -8,10 +8,10 @@ import stockloom as sl
 from stockloom.factors import prepare
 from stockloom.factors.labels import Label, is_ordinary, rank_within_day
 from stockloom.factors.normalizer import RobustNormalizer
-from stockloom.factors.windows import Samples, WindowStore, training_rows
-from stockloom.resources import load_preset
+from stockloom.factors.training_data import DataSettings, training_rows
+from stockloom.factors.windows import Samples, WindowStore
 
-SETTINGS = load_preset("forecaster", "default")
+SETTINGS = DataSettings.load("forecaster", "default")
 
 
 def test_the_panel_is_a_dataset_of_the_factors_whatever_its_batches(market, panel, tmp_path, monkeypatch):

@@ -7,13 +7,16 @@ import torch
 from support import SMALL_EDITOR, SMALL_FORECASTER, TEST, UNTIL, rank_ic
 
 import stockloom as sl
-from stockloom.forecasters.fit import Forecasting, fit_network
-from stockloom.forecasters.networks import BACKBONES, build_network, recipe
+from stockloom.forecasters.base import Shape
+from stockloom.forecasters.fit import Forecasting, Lesson, fit_network
+from stockloom.forecasters.recipes import BACKBONES, load_recipe
 
 
-@pytest.mark.parametrize("backbone", BACKBONES)
+@pytest.mark.parametrize("backbone", [*BACKBONES, "ensemble"])
 def test_every_backbone_finds_the_signal_and_scores_fresh_bars_like_the_panel(backbone, market, panel, tmp_path):
-    settings = SMALL_FORECASTER | {"learning_rate": 5e-3, "weight_decay": 0.05, "windows": 8000}
+    settings = SMALL_FORECASTER | {"learning_rate": 5e-3, "weight_decay": 0.05, "max_windows": 8000}
+    if backbone in ("ridge", "lightgbm"):
+        settings = {"max_windows": 8000}
     sl.train_forecaster(panel, tmp_path / "m", until=UNTIL, backbone=backbone, settings=settings)
     model = sl.Forecaster.from_pretrained(tmp_path / "m")
     scores = model.rank(panel, since=TEST[0])
@@ -25,7 +28,7 @@ def test_every_backbone_finds_the_signal_and_scores_fresh_bars_like_the_panel(ba
 @pytest.mark.parametrize("backbone", ["gat", "hist", "mtmd"])
 def test_a_cross_sectional_batch_is_one_date(backbone, panel, editor):
     samples = sl.EditedWindows(panel, editor).samples
-    objective = Forecasting(build_network(recipe(backbone), {"factors": 158, "window": 8}), samples, None, 1024)
+    objective = Forecasting(load_recipe(backbone).build(Shape(158, 8)), samples, None, 1024)
     days = [set(samples.days[objective.draw(step, 0)]) for step in range(50)]
     assert {len(day) for day in days} == {1} and len(set.union(*days)) == 50
 
@@ -33,9 +36,9 @@ def test_a_cross_sectional_batch_is_one_date(backbone, panel, editor):
 @pytest.mark.parametrize("backbone", ["daymlp", "lightgbm"])
 def test_a_relative_model_scores_what_it_trained_on_and_ignores_a_shift_of_the_market(backbone, panel, editor):
     samples = sl.EditedWindows(panel, editor).samples
-    settings = recipe(backbone, {"relative": True, "windows": 2000})
-    network = build_network(settings, {"factors": 158, "window": 8})
-    fit_network(network, settings, samples, 0)
+    recipe = load_recipe(backbone, {"relative": True, "max_windows": 2000})
+    network = recipe.build(Shape(158, 8))
+    fit_network(network, recipe, Lesson(samples), 0)
     day = torch.from_numpy(samples.by_day[30])
     batch, trained_on = samples.batch(day), Forecasting(network, samples, None, 64).batch(day)
     scores = network(batch.windows, batch.groups)
@@ -44,17 +47,9 @@ def test_a_relative_model_scores_what_it_trained_on_and_ignores_a_shift_of_the_m
     torch.testing.assert_close(network(batch.windows + torch.linspace(-1, 1, 158), batch.groups), scores)
 
 
-def test_members_keep_their_own_settings_unless_the_user_overrides_them():
-    members = ["ridge", {"backbone": "gru", "width": 8, "windows": 50}]
-    first, second = recipe("ensemble", {"members": members, "windows": 99})["members"]
-    assert (first["backbone"], first["windows"], second["width"], second["windows"]) == ("ridge", 99, 8, 99)
-    with pytest.raises(sl.InputError, match="Unknown member 'ensemble'"):
-        recipe("ensemble", {"members": ["ensemble"]})
-
-
 def test_the_factored_sfm_equals_the_recurrence_on_its_whole_spectrum():
     torch.manual_seed(0)
-    model, windows = build_network(recipe("sfm"), {"factors": 5, "window": 9}), torch.randn(6, 9, 5)
+    model, windows = load_recipe("sfm").build(Shape(5, 9)), torch.randn(6, 9, 5)
     hidden, spectrum, turns = torch.zeros(6, 64), 0, 2 * torch.pi * torch.arange(25) / 25
     for step, day in enumerate(windows.unbind(1), 1):
         *gates, cell = (model.from_input(day) + model.from_state(hidden)).split(model.sizes, 1)
@@ -103,9 +98,9 @@ def test_own_factors_go_through_every_stage_without_alpha158(market, tmp_path):
     )
     closes = market.prices[["date", "symbol", "close"]]
     panel = sl.prepare(closes, tmp_path / "p", factors=own, alpha158=False)
-    editor = sl.train_editor(panel, tmp_path / "e", until=UNTIL, settings=SMALL_EDITOR | {"window": 3})
+    editor = sl.train_editor(panel, tmp_path / "e", until=UNTIL, settings=SMALL_EDITOR | {"window_days": 3})
     model = sl.train_forecaster(panel, tmp_path / "m", until=UNTIL, backbone="ridge", editor=editor)
     assert editor.factor_names == ["mine", "other"]
     assert rank_ic(model.rank(closes, TEST[0], factors=own[::-1]), panel) > 0.2
-    with pytest.raises(sl.InputError, match="--factors"):
+    with pytest.raises(sl.InputError, match="factors="):
         model.rank(closes)

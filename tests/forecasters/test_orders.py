@@ -50,7 +50,7 @@ def holding(symbols):
 def test_a_last_day_that_is_much_incomplete_is_refused(model, prices, order, kind):
     for symbols in (order[::2], order)[: 1 + (kind != "absent")]:
         broken = damage(prices, symbols, kind)
-        with pytest.raises(sl.InputError, match="is incomplete.*--until 2016-12-29"):
+        with pytest.raises(sl.InputError, match="is incomplete.*until=.2016-12-29"):
             sl.rank(model, broken, holdings=holding(order[:3]))
         assert len(sl.rank(model, broken, until="2016-12-29").scores) == len(order)
 
@@ -84,12 +84,30 @@ def test_a_class_share_is_held_however_it_is_spelled(model, prices, order, spell
     assert orders.empty
 
 
+def test_other_ways_of_missing_data_are_refused_too(model, prices, order):
+    days = np.unique(prices["date"])
+    snapshots = pd.DataFrame({"date": [days[0]] * len(order) + [days[-1]] * 6, "symbol": order + order[-6:]})
+    for broken, members, message in (
+        (prices, snapshots, "has 6 members"),
+        (prices.assign(volume=prices["volume"].mask(prices["date"] >= days[-2])), None, "parts missing"),
+        (prices.assign(volume=prices["volume"].mask(prices["date"] == days[-1], 0)), None, "parts missing"),
+        (prices[~prices["date"].isin(days[-25:-1])], None, "No stock has a bar between"),
+    ):
+        with pytest.raises(sl.InputError, match=message):
+            sl.rank(model, broken, members=members, holdings=holding(order[:3]))
+
+
 def test_stale_own_factors_are_refused(market, tmp_path):
     own = market.truth.rename(columns={"score": "mine"})
     panel = sl.prepare(market.prices, tmp_path / "p", factors=own, alpha158=False)
     model = sl.train_forecaster(panel, tmp_path / "m", until=UNTIL, backbone="ridge")
     is_last = own["date"] == own["date"].max()
-    for stale in (own[~is_last], own[~(is_last & (own["symbol"] < "SIM0030"))], own[own["date"] < UNTIL]):
+    for stale in (
+        own[~is_last],
+        own[~(is_last & (own["symbol"] < "SIM0030"))],
+        own[own["date"] < UNTIL],
+        own[own["symbol"] < "SIM0030"],
+    ):
         with pytest.raises(sl.InputError, match="mine is missing or stale"):
             sl.rank(model, market.prices, factors=stale)
     late_panel = sl.prepare(market.prices, tmp_path / "late", factors=own[~is_last], alpha158=False)
@@ -119,16 +137,16 @@ def test_orders_are_refused_only_if_an_undecided_jump_changes_them(model, prices
 
 
 def test_another_market_label_or_universe_needs_the_users_word(model, panel, prices, editor, tmp_path):
-    with pytest.raises(sl.InputError, match="market other.*market us.*--transfer"):
+    with pytest.raises(sl.InputError, match="market other.*market us.*transfer="):
         model.rank(prices, market="us")
     longer = panel.with_label(Label(horizon=20))
-    with pytest.raises(sl.InputError, match=r"C\(t\+21\).*--transfer"):
+    with pytest.raises(sl.InputError, match=r"C\(t\+21\).*transfer="):
         model.rank(longer)
     with pytest.raises(sl.InputError, match="editor was trained on the label"):
         sl.train_forecaster(longer, tmp_path / "m", backbone="ridge", editor=editor)
     assert len(model.rank(prices, market="us", transfer=True)) and len(sl.EditedWindows(longer, editor, transfer=True))
     core = sl.train_forecaster(panel, tmp_path / "core", until=UNTIL, backbone="ridge", universe="core")
-    with pytest.raises(sl.InputError, match="universe 'core'.*--universe all"):
+    with pytest.raises(sl.InputError, match="universe 'core'.*universe=.all"):
         core.rank(prices)
     assert len(core.rank(prices, universe="all")) > 2 * len(core.rank(panel))
 

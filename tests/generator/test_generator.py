@@ -14,8 +14,8 @@ from stockloom.generator.history import History
 from stockloom.generator.reading import read_histories
 from stockloom.generator.sampling import Start, sample_paths, sample_tokens
 from stockloom.generator.text import to_text, to_tokens
-from stockloom.resources import load_preset
-from stockloom.training import seeded
+from stockloom.hardware import seeded
+from stockloom.resources import load_presets
 
 
 def opinionated(encoding, **config):
@@ -170,7 +170,7 @@ def test_the_auto_classes_and_pipeline_load_a_checkpoint(generator, generator_fo
 @pytest.mark.parametrize("preset", ["paper-small", "paper-big"])
 def test_the_papers_presets_train(preset, stock, tmp_path):
     pipe = sl.train_generator(stock, tmp_path / "g", preset=preset, settings={"steps": 1, "batch_size": 1, "layers": 1})
-    assert pipe.model.config.num_attention_heads == load_preset("generator", preset)["heads"]
+    assert pipe.model.config.num_attention_heads == load_presets("generator")[preset]["heads"]
     with pytest.raises(sl.InputError, match="no likelihood"):
         pipe.log_likelihood(stock)
 

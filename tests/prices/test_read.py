@@ -176,12 +176,12 @@ def test_reading_twice_changes_nothing(tmp_path):
 @pytest.mark.parametrize(
     ("text", "message", "options", "expected"),
     [
-        ("date,close\n01/02/2021,5\n", "--date-order", {"date_order": "dmy"}, ("2021-02-01", 5)),
-        ("date;close\n2021-02-01;1,234\n", "--decimal", {"decimal": ","}, ("2021-02-01", 1.234)),
-        ("date;close\n2021-02-01;1.234\n", "--decimal", {"decimal": ","}, ("2021-02-01", 1234)),
+        ("date,close\n01/02/2021,5\n", "date_order=", {"date_order": "dmy"}, ("2021-02-01", 5)),
+        ("date;close\n2021-02-01;1,234\n", "decimal=", {"decimal": ","}, ("2021-02-01", 1.234)),
+        ("date;close\n2021-02-01;1.234\n", "decimal=", {"decimal": ","}, ("2021-02-01", 1234)),
         (
             "Tag,open,high,low,Ende\n2021-02-01,1,9,1,5\n",
-            "--columns date=NAME",
+            'columns={"date": NAME}',
             {"columns": {"date": "tag", "close": "Ende"}},
             ("2021-02-01", 5),
         ),
@@ -309,3 +309,11 @@ def test_a_folder_may_name_the_stock_and_hold_empty_files(names, tmp_path):
 
 def test_two_spellings_are_one_stock(tmp_path):
     assert list(read(tmp_path, "date,code,close\n2024-01-08,1,5\n2024-01-09,000001,5\n")["symbol"]) == ["000001"] * 2
+
+
+def test_a_named_column_that_no_file_has_is_refused(tmp_path):
+    (tmp_path / "A.csv").write_text("date,close\n2024-01-02,10\n2024-01-03,11\n")
+    with pytest.raises(sl.InputError, match="names no column"):
+        sl.read_prices(tmp_path, columns={"close": "Settle"})
+    (tmp_path / "B.csv").write_text("date,close,settle\n2024-01-02,20,30\n2024-01-03,21,31\n")
+    assert list(sl.read_prices(tmp_path, columns={"close": "Settle"})["close"]) == [10, 11, 30, 31]

@@ -67,7 +67,7 @@ def test_a_split_is_never_booked_whatever_the_columns(stock, form, shares):
     try:
         returns = held(only(split(stock, shares), form)).daily["return"]
     except sl.InputError as refusal:
-        assert "--jumps" in str(refusal) and str(stock["date"][DAY].date()) in str(refusal)
+        assert "jumps=" in str(refusal) and str(stock["date"][DAY].date()) in str(refusal)
         returns = held(only(split(stock, shares), form), jumps="splits").daily["return"]
     np.testing.assert_allclose(returns, held(stock).daily["return"], atol=0.03)
 
@@ -174,6 +174,13 @@ def test_a_fall_beyond_the_price_limit_is_a_bonus_issue_however_heavy_the_volume
     stock = split(stock, 1.35)
     stock.loc[DAY, "volume"] *= 30
     assert verdicts(stock.assign(symbol=symbol), market=market) == [verdict] * bool(verdict)
+
+
+def test_two_falls_around_a_missing_row_and_a_funds_fall_are_not_erased(stock):
+    fallen = stock.copy()
+    fallen.loc[DAY:, PRICES] *= 0.82
+    assert verdicts(fallen.drop(index=DAY - 1).assign(symbol="600001.SH")) == [Verdict.UNDECIDED]
+    assert Verdict.SPLIT not in verdicts(fallen.assign(symbol="159781.SZ"))
 
 
 @pytest.mark.parametrize("damage", [spiked, lambda stock: split(stock, 2), lambda stock: crashed(stock, 0.5, 3)])

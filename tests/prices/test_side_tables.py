@@ -71,9 +71,30 @@ def test_a_column_that_may_limit_membership_is_not_passed_over(text, tmp_path):
         side_tables.read_members(saved(tmp_path, text))
 
 
-def test_a_history_of_holdings_gives_its_last_day(tmp_path):
-    text = "date,symbol,shares\n2021-03-15,A,100\n2021-03-15,B,5\n2021-03-16,A,70\n"
-    assert side_tables.read_holdings(saved(tmp_path, text)).to_dict() == {"A": 70}
+def test_holdings_on_several_dates_are_refused_unless_they_are_lots(tmp_path):
+    path = saved(tmp_path, "date,symbol,shares\n2021-03-15,A,100\n2021-03-15,B,5\n2021-03-16,A,70\n")
+    with pytest.raises(sl.InputError, match="history of positions or lots"):
+        side_tables.read_holdings(path)
+    assert side_tables.read_holdings(path, sl.ReadOptions({"ignore": "date"})).to_dict() == {"A": 170, "B": 5}
+
+
+def test_a_short_side_is_not_taken_for_a_holding(tmp_path):
+    with pytest.raises(sl.InputError, match="B is held short"):
+        side_tables.read_holdings(saved(tmp_path, "symbol,Side,shares\nA,Long,1\nB,Short,1\n"))
+
+
+def test_joining_dates_are_not_taken_for_snapshots(tmp_path):
+    path = saved(tmp_path, "symbol,date\nA,2021-03-15\nB,2021-03-16\nC,2021-03-17\n")
+    with pytest.raises(sl.InputError, match="days on which the stocks joined"):
+        side_tables.read_members(path)
+    assert side_tables.read_members(path, sl.ReadOptions({"start": "date"}))["end"].dt.year.min() > 2100
+
+
+def test_fundamentals_are_dated_by_their_announcement(tmp_path):
+    (table,) = side_tables.read_factors(
+        saved(tmp_path, "tic,datadate,rdq,eps\nA,20210630,20210805,1.5\nA,20210930,,2\n")
+    )
+    assert table.to_frame().astype({"date": str}).to_numpy().tolist() == [["2021-08-05", "A", 1.5]]
 
 
 @pytest.mark.parametrize(("rows", "message"), [(",100\n,5\n", "'symbol' is empty"), ("A,inf\n", "infinite")])

@@ -29,6 +29,19 @@ def test_slower_bars_are_refused_as_such_and_left_out_of_a_daily_table(step, nam
     assert "SLOW" not in set(mixed["symbol"]) and "not daily (1): SLOW" in mixed.attrs["summary"]
 
 
+def test_weekly_bars_joined_to_daily_ones_are_refused():
+    days = pd.date_range("2020-01-03", periods=30, freq="W-FRI").append(pd.bdate_range("2020-07-27", periods=200))
+    with pytest.raises(sl.InputError, match="partly weekly"):
+        sl.read_prices(on_days("JOINED", days))
+
+
+@pytest.mark.parametrize(("count", "timezone"), [(20, None), (2, "Asia/Shanghai")])
+def test_utc_stamps_that_lost_their_zone_land_on_the_right_day(count, timezone):
+    days = pd.bdate_range("2023-03-14", periods=count, unit="ns")
+    prices = on_days("600001.SH", days.tz_localize("Asia/Shanghai").tz_convert(None))
+    assert sl.read_prices(prices, timezone=timezone)["date"].tolist() == days.tolist()
+
+
 def test_a_thinly_traded_stock_is_still_daily():
     days = pd.bdate_range("2020-01-01", periods=400)
     assert len(sl.read_prices(on_days("THIN", days[np.random.default_rng(0).random(400) < 0.15]))) > 40
@@ -47,7 +60,7 @@ def test_intraday_bars_are_refused_as_such_or_resampled(stamps, tmp_path):
     bars = ["open,high,low,close,volume", "10,11,9,10.5,100", "10.5,13,10,12,200", "12,12,8,11,300"]
     header, *rows = map(",".join, zip(stamps, bars, strict=True))
     (tmp_path / "KO.csv").write_text("\n".join([header, *rows[::-1]]))
-    with pytest.raises(sl.InputError, match="intraday.*--resample"):
+    with pytest.raises(sl.InputError, match="intraday.*resample="):
         sl.read_prices(tmp_path / "KO.csv")
     daily = sl.read_prices(tmp_path / "KO.csv", resample=True)
     assert daily.astype({"date": str}).to_numpy().tolist() == [["2023-06-21", "KO", 10, 13, 8, 11, 600]]
@@ -74,7 +87,7 @@ def test_utc_stamps_of_an_unknown_exchange_go_by_their_weekdays_or_are_refused()
     days = pd.bdate_range("2023-03-13", "2023-04-07", unit="ns")
     for zone in ("Europe/London", "Asia/Tokyo", "America/Chicago"):
         assert sl.read_prices(stamped(days, zone))["date"].tolist() == days.tolist()
-    with pytest.raises(sl.InputError, match="--timezone"):
+    with pytest.raises(sl.InputError, match="timezone="):
         sl.read_prices(stamped(days[1:3], "Asia/Tokyo"))
     assert sl.read_prices(stamped(days[1:3], "Asia/Tokyo"), timezone="Asia/Tokyo")["date"].tolist() == list(days[1:3])
 

@@ -50,6 +50,8 @@ VENDORS = {
     "eodhd": layout(PLAIN, adjusted_close=TRUE["close"] / FACTOR[-1], volume=4 * TRUE["volume"]),
     "alpha vantage": layout(PLAIN, adjusted_close=TRUE["close"] / FACTOR[-1], split_coefficient=SPLIT_DAYS),
     "events": layout(PLAIN, splitFactor=SPLIT_DAYS, divCash=PAID),
+    "events as text": layout(PLAIN, split=np.where(SPLIT_DAYS > 1, "4:1", ""), dividend=PAID),
+    "events, inverted": layout(PLAIN, split=1 / SPLIT_DAYS, dividend=PAID),
     "yfinance, adjusted": layout(PLAIN, TRUE, Dividends=PAID, **{"Stock Splits": SPLIT_DAYS * (SPLIT_DAYS > 1)}),
     "log returns": layout(PLAIN, TRUE, ret=np.log1p(RETURNS)),
     "next day's returns": layout(PLAIN, TRUE, ret=RETURNS.shift(-1)),
@@ -79,6 +81,22 @@ def test_a_crash_that_the_vendors_return_confirms_is_real():
     prices = pd.DataFrame({"date": TRUE["date"], "PERMNO": "10001", "PRC": closes, "RET": closes.pct_change()})
     result = sl.backtest(TRUE[["date"]].assign(symbol="10001", score=1), prices, top=1)
     assert result.daily["return"].min() < -0.45
+
+
+def test_a_later_file_without_the_adjusted_close_keeps_its_prices():
+    prices = sl.read_prices([TRUE[:40].assign(adj_close=TRUE["close"] / 2), TRUE[40:]])
+    np.testing.assert_allclose(prices["close"], TRUE["close"] / 2)
+
+
+def test_a_stock_with_no_usable_row_is_named():
+    prices = sl.read_prices([TRUE, TRUE.assign(symbol="EMPTY", adj_close=np.nan)])
+    assert "usable close (1): EMPTY" in prices.attrs["summary"]
+
+
+@pytest.mark.parametrize("column", [{"dividend": PAID}, {"ret": QUOTED["close"].pct_change()}])
+def test_a_column_that_says_nothing_of_splits_does_not_vouch_for_one(column):
+    with pytest.raises(sl.InputError, match="real moves or splits"):
+        sl.backtest(TRUE.assign(score=1), QUOTED[["date", "symbol", "close"]].assign(**column), top=1)
 
 
 def read(tmp_path, content, name="x.csv", **options):
@@ -115,7 +133,7 @@ def test_a_negative_adjusted_close_is_named(tmp_path):
 @pytest.mark.parametrize(("keep", "close"), [("first", 21500.04), ("last", 3), ("largest", 21500.01)])
 def test_rows_that_disagree_are_shown_in_full_and_can_be_chosen_among(keep, close, tmp_path):
     text = "date,board,close,volume\n2023-03-01,A,21500.04,5\n2023-03-01,B,21500.01,9\n2023-03-01,C,3,1\n"
-    with pytest.raises(sl.InputError, match=r"21500.04 and 21500.01.*\(board\).*--repeats"):
+    with pytest.raises(sl.InputError, match=r"21500.04 and 21500.01.*\(board\).*repeats="):
         read(tmp_path, text)
     assert read(tmp_path, text, repeats=keep)["close"].tolist() == [close]
 
@@ -158,9 +176,9 @@ def test_holidays_tell_a_shenzhen_code_from_a_korean_one():
 @pytest.mark.parametrize("symbol", ["000660", "858"])
 def test_an_unclear_market_is_refused_until_it_is_named(symbol, tmp_path):
     prices = TRUE.assign(symbol=symbol)
-    with pytest.raises(sl.InputError, match="--market"):
+    with pytest.raises(sl.InputError, match="market="):
         sl.prepare(prices, tmp_path / "p")
-    with pytest.raises(sl.InputError, match="--market"):
+    with pytest.raises(sl.InputError, match="market="):
         sl.backtest(prices.assign(score=1), [prices, TRUE, TRUE.assign(symbol="SIM0001")], top=1)
     assert sl.prepare(prices, tmp_path / "p", market="cn").market == "cn"
 

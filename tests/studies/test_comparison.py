@@ -5,7 +5,9 @@ import torch
 from support import SMALL_EDITOR, SMALL_FORECASTER, TEST, UNTIL
 
 import stockloom as sl
+from stockloom.forecasters import fit
 from stockloom.metrics.significance import direction
+from stockloom.studies import fair_decay
 
 QUICK = {"universe": "core", "seeds": 2, "settings": SMALL_FORECASTER, "top": 5}
 SMALL = sl.Arm("editor", "editor", "editor", editor_settings=SMALL_EDITOR)
@@ -82,7 +84,15 @@ def test_later_prices_change_no_factor_statistic_weight_or_score(market, panel, 
 
 
 def test_walking_forward_refits_on_the_past_alone(compared, panel, tmp_path):
-    result = sl.compare(panel, TEST, tmp_path / "c", backbones=["ridge"], augmenters=[], refit_every=70, **QUICK)
+    result = sl.compare(
+        panel,
+        TEST,
+        tmp_path / "c",
+        backbones=["ridge"],
+        augmenters=[],
+        refit_every=70,
+        **QUICK | {"settings": {"max_windows": 12_000}},
+    )
     walked, once = (pd.read_parquet(out / "scores" / "ridge-target-0.parquet") for out in (tmp_path / "c", compared[0]))
     first_fold = once["date"] <= result.results["setup"]["trained_until"][1]
     np.testing.assert_allclose(walked["score"][first_fold], once["score"][first_fold], atol=1e-6)
@@ -94,9 +104,8 @@ def test_the_other_arms_and_an_own_module_join(panel, editor_folder):
     once = sl.Arm("once", "once", "editor", edit={"num_inference_steps": 2}, edit_once=2000)
     placebo = sl.Arm("placebo", "placebo", "placebo", editor_settings=SMALL_EDITOR)
     arms = ["editor", "source", "finetune", "pseudo", "shake", once, placebo]
-    result = sl.compare(
-        panel, TEST, backbones={"mine": own}, augmenters=arms, editor=editor_folder, **QUICK | {"seeds": 1}
-    )
+    options = QUICK | {"seeds": 1, "settings": {"max_windows": 12_000}}
+    result = sl.compare(panel, TEST, backbones={"mine": own}, augmenters=arms, editor=editor_folder, **options)
     assert result.table["rank_ic"].nunique() == 8 and result.table["rank_ic"].min() > 0.05
     windows = result.results["diagnostics"]["arms"]
     assert windows["editor"]["imprint"] > max(windows["placebo"]["imprint"], windows["real"]["imprint"]) + 0.1
@@ -110,6 +119,15 @@ def test_the_other_arms_and_an_own_module_join(panel, editor_folder):
         ({"test": ("2015-01-20", "2016-12-30")}, "Too short a history"),
         ({"test": ("2016-06-01", "2016-12-30"), "editor": True}, "has seen"),
         ({"backbones": ["forest"]}, "Unknown backbone"),
+        ({"augmenters": [sl.Arm("target", "mine", "noise")]}, "control's name"),
+        ({"augmenters": ["noise", sl.Arm("Noise", "mine", "editor")]}, "Two arms"),
+        ({"augmenters": ["noise"], "editor": True}, "No arm uses"),
+        ({"augmenters": [sl.Arm("far", "far", "editor", edit={"edit_step": 500})]}, "trained_steps=300"),
+        ({"backbones": ["ridge"], "augmenters": ["shake"]}, "single neural network"),
+        ({"backbones": ["ridge"], "augmenters": [sl.Arm("a", "a", "editor", edit={"loss_guided": True})]}, "running"),
+        ({"augmenters": [sl.Arm("a", "a", "editor", preset="quick")], "editor_preset": "paper"}, "no effect"),
+        ({"index": "SPY"}, "has none"),
+        ({"topk": 5}, "no keyword 'topk'"),
         ({"settings": {"lr": 1}}, "Unknown forecaster setting"),
     ],
 )
@@ -125,9 +143,61 @@ def test_a_bad_request_leaves_nothing_behind(options, message, panel, editor_fol
     [
         {"method": "edtor"},
         {"method": "editor", "edit": {"guidance": 2}},
+        {"method": "target", "edit": {"share": 0.5}},
+        {"method": "noise", "preset": "paper"},
+        {"method": "source", "edit_once": 5},
         {"method": "target", "settings": {"window": 5}},
     ],
 )
 def test_an_arm_that_would_have_no_effect_is_refused(arm):
     with pytest.raises(sl.InputError):
         sl.Arm("mine", "mine", **arm)
+
+
+def test_each_rival_and_generation_from_noise_run_as_arms(panel):
+    rivals = [sl.Arm(name, name, name, edit={"steps": 3, "width": 8}) for name in ("timevae", "quantgan", "coscigan")]
+    levels = SMALL_EDITOR | {"trained_steps": 1000, "max_windows": 500}
+    drawn = sl.Arm(
+        "drawn", "drawn", "editor", editor_settings=levels, edit={"from_noise": True, "num_inference_steps": 2}
+    )
+    options = {"since": "2016-04-01", "seeds": 1, "settings": {"max_windows": 1000}}
+    result = sl.compare(panel, TEST, backbones=["ridge"], augmenters=[*rivals, drawn], **QUICK | options)
+    windows = result.results["diagnostics"]["arms"]
+    assert result.table["rank_ic"].nunique() == 5
+    assert all(np.mean(windows[arm.name]["r2"]) < 0.7 for arm in [*rivals, drawn])
+
+
+def test_one_seed_calls_no_arm_better(panel):
+    def reveal(windows, labels):
+        """Ruins training, which any real number of seeds would show."""
+        return windows, -labels
+
+    verdicts = [
+        sl.compare(
+            panel, TEST, backbones=["ridge"], augmenters=[reveal], seeds=seeds, settings={"max_windows": 8000}
+        ).verdict
+        for seeds in (1, 2)
+    ]
+    assert "with one seed" in verdicts[0] and "Worse" not in verdicts[0] and "Worse" in verdicts[1]
+
+
+@pytest.mark.parametrize("lighter_wins", [False, True])
+def test_the_control_tries_the_edited_arms_decay_before_the_test_period(
+    panel, editor_folder, monkeypatch, lighter_wins
+):
+    runs, train = [], fit.train
+
+    def watched(objective, schedule, *arguments):
+        runs.append((schedule.weight_decay, panel.bars.date[objective.samples.rows].max()))
+        return train(objective, schedule, *arguments)
+
+    scores = iter([0.0, 1.0] if lighter_wins else [1.0, 0.0])
+    monkeypatch.setattr(fit, "train", watched)
+    monkeypatch.setattr(fair_decay, "daily_rank_ic", lambda *matrices: np.array([next(scores)]))
+    settings = {"max_windows": 1000, "width": 8, "weight_decay": 0.01}
+    options = QUICK | {"seeds": 1, "settings": settings, "editor": editor_folder}
+    result = sl.compare(panel, TEST, backbones=["mlp"], augmenters=["noise", "editor"], **options)
+    (own, lighter, control, noise, edited), last_days = zip(*runs, strict=True)
+    assert lighter == pytest.approx(edited) and own > 3 * edited
+    assert control == noise == pytest.approx(lighter if lighter_wins else own)
+    assert last_days[0] < last_days[2] - 60 and "The control tried it too" in result.report.about

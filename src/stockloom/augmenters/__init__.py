@@ -1,0 +1,1 @@
+"""A batch of windows in, a batch out: edits, noise, the generative rivals and your own."""

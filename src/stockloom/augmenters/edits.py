@@ -1,116 +1,173 @@
 """The editor as an augmenter."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Annotated, Self
 
 import torch
+from pydantic import Field, model_validator
 
-from stockloom.augmenters.base import with_leading
+from stockloom.augmenters.base import Augmenter, with_leading
 from stockloom.editor.denoising import nearest_step_count, noise_levels
-from stockloom.editor.pipeline import FactorEditOutput, FactorEditPipeline
-from stockloom.errors import InputError, require_choice, require_range
+from stockloom.editor.pipeline import Edit, FactorEditOutput, FactorEditPipeline
+from stockloom.editor.settings import DIFFUSION_STEPS, EditorSettings
+from stockloom.errors import InputError
 from stockloom.factors.panel import Panel
-from stockloom.factors.scope import Scope
+from stockloom.factors.training_data import TrainingData
 from stockloom.factors.windows import Batch, group_codes
+from stockloom.settings import Count, NonNegative, Overrides, Settings, with_full_names
 
 LOSS_GUIDED_LEVELS = 3
 SCARCE_RATIO = 10
-EDIT_TYPES: dict[str, Any] = {
-    "share": int | float,
-    "loss_guided": bool,
-    "from_noise": bool,
-    "edit_step": int,
-    "guidance_scale": int | float,
-    "steering_scale": int | float,
-    "num_inference_steps": int,
-}
+MOST_EXTRA_STEERING = 2
+STEPS_FROM_NOISE = 20
+NO_LOSSES = (
+    "loss_guided goes by a forecaster's running training loss, so it works only while stockloom trains one. "
+    "Leave it out, or set edit_step."
+)
 
 
-def check_edit(edit: dict[str, Any]) -> None:
-    for key, value in edit.items():
-        require_choice("edit setting", key, EDIT_TYPES)
-        if value is not None and not isinstance(value, EDIT_TYPES[key]):
-            raise InputError(f"The edit setting {key} cannot be {value!r}.")
+class EditSettings(Settings):
+    """What a user passes as `edit=`. The last four are as in `FactorEditPipeline`, and None is the editor's own.
+
+    Attributes:
+        share: of each batch that is edited.
+        loss_guided: edit the third of a batch with the lowest training loss from the editor's highest step, and the
+            others from two thirds and one third of it (DiffsFormer, §3.4).
+        from_noise: draw the windows from pure noise.
+    """
+
+    share: Annotated[float, Field(ge=0.01, le=1)] = 1.0
+    loss_guided: bool = False
+    from_noise: bool = False
+    edit_step: Count | None = None
+    guidance_scale: NonNegative | None = None
+    steering_scale: NonNegative | None = None
+    num_inference_steps: Count | None = None
+
+    @model_validator(mode="after")
+    def _one_noise_level(self) -> Self:
+        if sum([self.loss_guided, self.from_noise, self.edit_step is not None]) > 1:
+            raise ValueError("loss_guided, from_noise and edit_step each set the noise level. Give one of them.")
+        return self
+
+    def require_possible(self, editor: EditorSettings) -> None:
+        """Refuse, before that editor is trained, an edit that it could not make."""
+        level = DIFFUSION_STEPS if self.from_noise else self.edit_step or editor.edit.edit_step
+        if level > (highest := editor.architecture.trained_steps):
+            raise InputError(f"This edit starts from step {level}, but its editor has trained_steps={highest}.")
+        if self.steering_scale and not editor.edit.steering_scale:
+            raise InputError("This edit has a steering_scale, but its editor would be trained without steering.")
+        if self.num_inference_steps and not self.loss_guided and level % self.num_inference_steps:
+            raise InputError(
+                f"num_inference_steps={self.num_inference_steps} does not divide the edit's step, {level}."
+            )
+
+    def plan(self, editor: FactorEditPipeline) -> Edit:
+        """Raises if this editor cannot edit so."""
+        self.require_possible(editor.settings)
+        edit_step = self.edit_step
+        steps = self.num_inference_steps
+        if self.from_noise:
+            edit_step = DIFFUSION_STEPS
+            steps = steps or STEPS_FROM_NOISE
+        return editor.plan(edit_step, self.guidance_scale, self.steering_scale, steps)
 
 
-class FreshEdits:
-    """Edits `share` of every batch anew. `sector_names` are the names behind the batches' sector codes.
+USUAL_EDIT = EditSettings()
 
-    Where the editor has seen over `SCARCE_RATIO` times the `target_samples`, its default steering grows, up to double.
-    With `loss_guided` (DiffsFormer, §3.4), the third of a batch with the lowest training loss is edited from the
-    editor's highest step, and the others from two thirds and one third of it. With `from_noise`, windows are drawn
-    from pure noise. Other keywords are those of `FactorEditPipeline.plan`.
+
+class FreshEdits(Augmenter):
+    """Edits every batch anew.
+
+    Args:
+        sector_names: the names behind the batches' sector codes.
+        target_samples: where the editor has seen over `SCARCE_RATIO` times as many, its default steering grows.
+        factor_names: those of the batches, if they have more than the editor. The others pass through unedited.
     """
 
     def __init__(
         self,
         editor: FactorEditPipeline,
         sector_names: list[str],
+        settings: EditSettings = USUAL_EDIT,
         target_samples: int | None = None,
-        share: float = 1.0,
-        loss_guided: bool = False,
-        from_noise: bool = False,
-        **plan: Any,
+        factor_names: list[str] | None = None,
     ) -> None:
-        check_edit(plan | {"share": share, "loss_guided": loss_guided, "from_noise": from_noise})
-        require_range("share", share, 0.01, 1)
-        self.editor, self.share, self.loss_guided, self.from_noise = editor, share, loss_guided, from_noise
-        self.plan = editor.plan(**plan)
-        if target_samples and plan.get("steering_scale") is None:
-            scarcity = min(max(editor.config.facts["samples"] / target_samples / SCARCE_RATIO, 1), 2)
-            self.plan = replace(self.plan, steering_scale=scarcity * self.plan.steering_scale)
-        self.capturable = self.plan.num_inference_steps is None and not from_noise
-        self.samples_behind = editor.config.facts["samples"] if self.plan.steering_scale else 0
+        self.editor = editor
+        self.settings = settings
+        self.plan = settings.plan(editor)
+        if target_samples is not None and settings.steering_scale is None:
+            scarcity = editor.provenance.samples / target_samples / SCARCE_RATIO
+            growth = min(max(scarcity, 1), MOST_EXTRA_STEERING)
+            self.plan = replace(self.plan, steering_scale=growth * self.plan.steering_scale)
+        self.loss_guided = settings.loss_guided
+        self.capturable = self.plan.num_inference_steps is None
+        self.samples_behind = editor.provenance.samples if self.plan.steering_scale else 0
         self.sectors = torch.from_numpy(group_codes([None, *sector_names], editor.sector_names)).to(editor.device)
-        highest = editor.transformer.config.trained_steps
-        levels = [max(highest * level // LOSS_GUIDED_LEVELS, 1) for level in range(LOSS_GUIDED_LEVELS, 0, -1)]
-        self.steps = levels if loss_guided else [self.plan.edit_step]
+        self.columns = None
+        if factor_names is not None and factor_names != editor.factor_names:
+            self.columns = torch.tensor(
+                [factor_names.index(name) for name in editor.factor_names], device=editor.device
+            )
+        self.steps = self._guided_steps() if settings.loss_guided else [self.plan.edit_step]
         self.sigmas = noise_levels(editor.scheduler)[[step - 1 for step in self.steps]].to(editor.device)
 
-    def _by_level(self, levels: torch.Tensor, *inputs: torch.Tensor) -> FactorEditOutput:
-        windows, labels = inputs[0].to(torch.float32, copy=True), inputs[1].clone()
+    @classmethod
+    def for_target(cls, editor: FactorEditPipeline, data: TrainingData, settings: EditSettings) -> "FreshEdits":
+        return cls(editor, data.known_groups["sector"], settings, len(data.target_rows), data.panel.factor_names)
+
+    def _guided_steps(self) -> list[int]:
+        highest = self.editor.transformer.config.trained_steps
+        return [max(highest * level // LOSS_GUIDED_LEVELS, 1) for level in range(LOSS_GUIDED_LEVELS, 0, -1)]
+
+    def _edit_by_loss(
+        self, windows: torch.Tensor, labels: torch.Tensor, sectors: torch.Tensor, losses: torch.Tensor
+    ) -> FactorEditOutput:
+        levels = losses.argsort().argsort() * LOSS_GUIDED_LEVELS // len(losses)
+        if self.plan.num_inference_steps is None:  # the student takes a level for each window
+            return self.editor.edit(windows, labels, sectors, self.plan, self.sigmas[levels])
+        made = FactorEditOutput(windows=windows.to(torch.float32, copy=True), labels=labels.clone())
         for level, step in enumerate(self.steps):
-            plan = replace(
-                self.plan,
-                edit_step=step,
-                num_inference_steps=nearest_step_count(step, self.plan.num_inference_steps or 1),
-            )
+            count = nearest_step_count(step, self.plan.num_inference_steps)
+            plan = replace(self.plan, edit_step=step, num_inference_steps=count)
             chosen = levels == level
-            own = self.editor.edit(inputs[0][chosen], inputs[1][chosen], inputs[2][chosen], plan)
-            windows[chosen], labels[chosen] = own.windows.float(), own.labels
-        return FactorEditOutput(windows=windows, labels=labels)
+            if chosen.any():
+                edited = self.editor.edit(windows[chosen], labels[chosen], sectors[chosen], plan)
+                made.windows[chosen] = edited.windows.float()
+                made.labels[chosen] = edited.labels
+        return made
 
     def __call__(self, batch: Batch, losses: torch.Tensor | None = None) -> Batch:
-        count = max(round(self.share * len(batch.windows)), 1)
-        windows, labels, sectors = batch.windows[:count], batch.labels[:count], self.sectors[batch.groups[:count, 0]]
-        if self.from_noise:
-            made = self.editor.generate(
-                count,
-                labels,
-                sectors - 1,
-                guidance_scale=self.plan.guidance_scale,
-                num_inference_steps=self.plan.num_inference_steps or 20,
-            )
-        elif self.loss_guided and losses is not None:
-            levels = losses[:count].argsort().argsort() * LOSS_GUIDED_LEVELS // count
-            if self.capturable:
-                made = self.editor.edit(windows, labels, sectors, self.plan, self.sigmas[levels])
-            else:
-                made = self._by_level(levels, windows, labels, sectors)
+        count = max(round(self.settings.share * len(batch.windows)), 1)
+        real = batch.windows[:count]
+        windows = real if self.columns is None else real[..., self.columns]
+        labels = batch.labels[:count]
+        sectors = self.sectors[batch.groups[:count, 0]]
+        if self.settings.from_noise:
+            made = self.editor.draw(labels, sectors, self.plan)
+        elif not self.loss_guided:
+            made = self.editor.edit(windows, labels, sectors, self.plan, self.sigmas)
+        elif losses is not None:
+            made = self._edit_by_loss(windows, labels, sectors, losses[:count])
         else:
-            made = self.editor.edit(windows, labels, sectors, self.plan, self.sigmas[:1])
-        return with_leading(batch, made.windows, made.labels)
+            raise InputError(NO_LOSSES)
+        edited = made.windows if self.columns is None else real.index_copy(2, self.columns, made.windows.to(real.dtype))
+        return with_leading(batch, edited, made.labels)
 
 
-def require_fit(editor: FactorEditPipeline, panel: Panel, window: int, transfer: bool) -> None:
+def with_editors_window(editor: FactorEditPipeline | None, settings: Overrides | None) -> dict[str, object]:
+    """A forecaster's `settings`, with the editor's window as their default."""
+    return ({} if editor is None else {"window_days": editor.window}) | with_full_names(settings)
+
+
+def require_fit(editor: FactorEditPipeline, panel: Panel, window_days: int, transfer: bool) -> None:
     """Refuse an editor that was not made for this panel. `transfer` admits one of another market or label."""
-    editor.normalizer.require_factors(panel.factor_names, "editor")
-    scope = Scope.of("editor", editor.config.facts)
-    scope.require_offsets(panel)
+    editor.provenance.require_factors(panel, editor.factor_names)
     if not transfer:
-        scope.require_market(panel.bars)
-        scope.require_label(panel)
-    if editor.window != window:
+        editor.provenance.require_market(panel.bars)
+        editor.provenance.require_label(panel)
+    if editor.window != window_days:
         raise InputError(
-            f"The editor takes windows of {editor.window} days, not {window}. Pass --set window={editor.window}."
+            f"The editor takes windows of {editor.window} days, not {window_days}. "
+            f"Pass `--set window_days={editor.window}`."
         )

@@ -8,15 +8,17 @@ import pyarrow as pa
 import torch
 from torch.utils.data import Dataset as TorchDataset
 
-from stockloom.augmenters.edits import FreshEdits, require_fit
+from stockloom.augmenters.edits import NO_LOSSES, EditSettings, FreshEdits, require_fit
 from stockloom.dates import Day, as_day
 from stockloom.editor.pipeline import FactorEditPipeline, load_editor
 from stockloom.errors import InputError, require_range
 from stockloom.factors.panel import DATA_FILE, Panel, load_panel, write_dataset
-from stockloom.factors.windows import Samples, WindowStore, group_names, training_rows
+from stockloom.factors.training_data import training_rows
+from stockloom.factors.windows import Samples, WindowStore, group_names
+from stockloom.hardware import current_hardware, seeded
 from stockloom.outputs import OutputFolder, PathLike, free_bytes, write_manifest
 from stockloom.progress import log, progress
-from stockloom.training import get_accelerator, seeded
+from stockloom.settings import Overrides
 
 if TYPE_CHECKING:
     from datasets import Dataset
@@ -27,8 +29,15 @@ ROWS_PER_BATCH = 2048
 class EditedWindows(TorchDataset[dict[str, torch.Tensor]]):
     """A panel's training windows, edited anew each time they are read. Items hold `windows` and `labels`.
 
-    A `DataLoader` reads a whole batch in one edit. Labels are known by `until`. `edit` takes `FreshEdits`' keywords.
-    `transfer` admits an editor of another market or label.
+    An item's `windows` are (days, factors), as z-scores of the editor's own factors. A `DataLoader` reads a whole batch
+    in one edit.
+
+    Args:
+        universe: the stocks to take windows of; by default all.
+        until: the day by which their labels must be known.
+        since: the first day on which a window may end.
+        transfer: admit an editor of another market or label.
+        edit: the fields of `EditSettings`, such as `edit_step=200`.
     """
 
     def __init__(
@@ -41,17 +50,19 @@ class EditedWindows(TorchDataset[dict[str, torch.Tensor]]):
         transfer: bool = False,
         **edit: Any,
     ) -> None:
-        self.panel, self.editor = load_panel(panel), load_editor(editor)
-        require_fit(self.editor, self.panel, self.editor.window, transfer)
-        until = self.panel.last_day(until)
-        self.last_day = max(until, as_day(self.editor.last_day))
-        rows = training_rows(self.panel, self.editor.config.facts["settings"], until, since, universe)
-        store, known = (
-            WindowStore.of_panel(self.panel, self.editor.normalizer, self.editor.window, rows),
-            group_names(self.panel, rows),
-        )
-        self.samples = Samples.of_rows(store, self.panel.bars, rows, self.panel.groups, known, self.panel.labels)
-        self.edits = FreshEdits(self.editor, known["sector"], len(rows), **edit)
+        settings = EditSettings.checked(edit, "edit")
+        if settings.loss_guided:
+            raise InputError(NO_LOSSES)
+        self.panel = panel = load_panel(panel)
+        self.editor = editor = load_editor(editor)
+        require_fit(editor, panel, editor.window, transfer)
+        until = panel.last_day(until)
+        self.last_day = max(until, as_day(editor.last_day))
+        rows = training_rows(panel, editor.settings.data, until, since, universe)
+        known = group_names(panel, rows)
+        self.edits = FreshEdits(editor, known["sector"], settings, len(rows))
+        store = WindowStore.of_panel(panel, editor.normalizer, editor.window, rows)
+        self.samples = Samples.of_rows(store, panel.bars, rows, panel.groups, known, panel.labels)
 
     def __len__(self) -> int:
         return len(self.samples)
@@ -70,11 +81,12 @@ class EditedWindows(TorchDataset[dict[str, torch.Tensor]]):
 
 
 def _record_batches(source: EditedWindows, copies: int) -> Iterator[pa.RecordBatch]:
-    bars, symbols = source.panel.bars, pa.array(source.panel.bars.symbols, pa.string())
+    bars = source.panel.bars
+    symbols = pa.array(bars.symbols, pa.string())
     with progress("Editing", copies * len(source)) as advance:
         for copy in range(copies):
             for indices in np.array_split(np.arange(len(source)), -(-len(source) // ROWS_PER_BATCH)):
-                with get_accelerator().autocast():
+                with current_hardware().autocast():
                     windows, labels = (tensor.numpy() for tensor in source.batch(indices).values())
                 days = pa.FixedSizeListArray.from_arrays(windows.ravel(), windows.shape[2])
                 rows = source.samples.rows[indices]
@@ -100,26 +112,34 @@ def augment(
     until: Day | None = None,
     since: Day | None = None,
     seed: int = 0,
-    edit: dict[str, Any] | None = None,
+    edit: Overrides | None = None,
     transfer: bool = False,
     overwrite: bool = False,
 ) -> "Dataset":
     """Save `copies` edits of each training window as a Dataset of date, symbol, copy, windows and labels.
 
     Windows are normalised by the editor's normaliser. They carry their label, so use them for training only.
+
+    Args:
+        out: the folder to save them in, at 4 bytes a value.
+        edit: the fields of `EditSettings`, such as `{"edit_step": 200}`.
+        overwrite: replace earlier edits in `out`. The other arguments are those of `EditedWindows`.
+
+    Returns:
+        The Dataset, in which `windows` is (days, factors).
     """
     from datasets import Dataset
 
-    require_range("copies", copies, 1, 1000)
+    require_range("`--copies`", copies, 1, 1000)
     folder = OutputFolder(out, overwrite, kind="edits", inputs=[panel, editor])
-    source = EditedWindows(
-        panel, load_editor(editor).to(get_accelerator().device), universe, until, since, transfer, **edit or {}
-    )
+    edit = EditSettings.checked(edit or {}, "edit").flat()
+    editor = load_editor(editor).to(current_hardware().device)
+    source = EditedWindows(panel, editor, universe=universe, until=until, since=since, transfer=transfer, **edit)
     needed = 4 * copies * len(source) * source.editor.window * len(source.editor.factor_names)
     if needed > (free := free_bytes(out)):
         raise InputError(
             f"These edits need {needed / 1e9:,.0f} GB of disk, and {free / 1e9:,.0f} GB are free. Narrow them with "
-            "--universe or --since, or use stockloom.EditedWindows, which stores nothing."
+            "`--universe` or `--since`, or use stockloom.EditedWindows, which stores nothing."
         )
     with folder.writing() as partial, seeded(seed):
         write_dataset(partial, _record_batches(source, copies))

@@ -1,24 +1,39 @@
 """The generative rivals of the paper's Figure 8. The GANs are told the label, so that their windows have one."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated
 
 import torch
+from pydantic import Field
 from torch import nn
 from torch.func import functional_call
 from torch.nn import functional as F
 
-from stockloom.augmenters.base import with_leading
+from stockloom.augmenters.base import Augmenter, with_leading
 from stockloom.factors.normalizer import CLIP
 from stockloom.factors.windows import Batch, SampleObjective, Samples
-from stockloom.resources import load_preset
-from stockloom.training import Schedule, seeded, train
+from stockloom.hardware import seeded
+from stockloom.settings import BatchSize, Count, Dropout, Positive, Settings, Share
+from stockloom.training.loop import train
+from stockloom.training.objective import Schedule
 
 R1_WEIGHT = 1.0
 
 
+class RivalSettings(Settings):
+    share: Share
+    width: Annotated[int, Field(ge=4, multiple_of=2)]
+    batch_size: BatchSize
+    steps: Count
+    learning_rate: Positive
+    betas: Annotated[list[Dropout], Field(min_length=2, max_length=2)]
+
+
 class Rival(nn.Module):
     """A generative model of windows (B, days, factors)."""
+
+    def __init__(self, factors: int, window: int, width: int) -> None:
+        super().__init__()
 
     def loss(self, windows: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
         raise NotImplementedError
@@ -28,12 +43,11 @@ class Rival(nn.Module):
 
 
 @dataclass
-class RivalAugmenter:
+class RivalAugmenter(Augmenter):
     """Replaces `share` of each batch with a rival's windows."""
 
     rival: Rival
     share: float
-    capturable, loss_guided, samples_behind = True, False, 0
 
     def __call__(self, batch: Batch, losses: torch.Tensor | None = None) -> Batch:
         count = round(self.share * len(batch.windows))
@@ -50,7 +64,7 @@ class TimeVAE(Rival):
     reconstruction_weight = 3.0
 
     def __init__(self, factors: int, window: int, width: int) -> None:
-        super().__init__()
+        super().__init__(factors, window, width)
         self.encoder = nn.Sequential(
             nn.Conv1d(factors, width, 3, padding=1), nn.ReLU(), nn.Conv1d(width, width, 3, 2, 1), nn.ReLU(),
             nn.Flatten(), nn.Linear(width * -(-window // 2), width),
@@ -83,7 +97,8 @@ def _adversarial_loss(critic: nn.Module, real: torch.Tensor, fake: torch.Tensor)
     """One loss for both players: the critic's part sees detached fakes, the generator's a detached critic."""
     frozen = {name: parameter.detach() for name, parameter in critic.named_parameters()}
     real = real.detach().requires_grad_()
-    on_real, on_fake = critic(real).float(), critic(fake.detach()).float()
+    on_real = critic(real).float()
+    on_fake = critic(fake.detach()).float()
     fooling = functional_call(critic, frozen, (fake,)).float()
     # Players that step together circle each other unless the critic's slope is damped (R1; Mescheder et al., 2018).
     (slope,) = torch.autograd.grad(on_real.sum(), real, create_graph=True)
@@ -101,7 +116,8 @@ class TemporalConvolutions(nn.Module):
 
     def __init__(self, inputs: int, outputs: int, window: int, width: int) -> None:
         super().__init__()
-        self.enter, self.leave = nn.Linear(inputs, width), nn.Linear(width, outputs)
+        self.enter = nn.Linear(inputs, width)
+        self.leave = nn.Linear(width, outputs)
         self.blocks = nn.ModuleList(
             nn.Sequential(nn.Linear(2 * width, width), nn.LeakyReLU(0.2), nn.Linear(width, width), nn.LeakyReLU(0.2))
             for _ in range(max(window - 1, 1).bit_length())
@@ -112,7 +128,8 @@ class TemporalConvolutions(nn.Module):
         for level, block in enumerate(self.blocks):
             earlier = F.pad(hidden, (0, 0, 2**level, 0))[:, : hidden.shape[1]]
             change = block(torch.cat([hidden, earlier], 2))  # a kernel of two taps
-            hidden, skips = hidden + change, skips + change
+            hidden = hidden + change
+            skips = skips + change
         return self.leave(skips)
 
 
@@ -121,7 +138,7 @@ class QuantGAN(Rival):
     the Lambert W step for heavy tails has nothing to do."""
 
     def __init__(self, factors: int, window: int, width: int) -> None:
-        super().__init__()
+        super().__init__(factors, window, width)
         self.noise = width // 2
         self.reach = 4 * window  # factors persist, and days can be alike only as far as they share their noise
         self.generator = TemporalConvolutions(self.noise + 1, factors, self.reach, width)
@@ -157,7 +174,7 @@ class CosciGAN(Rival):
     central_weight = 5.0
 
     def __init__(self, factors: int, window: int, width: int) -> None:
-        super().__init__()
+        super().__init__(factors, window, width)
         self.noise = width // 4
         self.generators = ChannelNetworks(factors, self.noise + 1, width // 4, window)
         self.critics = ChannelNetworks(factors, window, width // 4, 1)
@@ -176,9 +193,6 @@ class CosciGAN(Rival):
         return _adversarial_loss(self.critics, windows.mT, fake.mT) + self.central_weight * central
 
 
-RIVALS = {"timevae": TimeVAE, "quantgan": QuantGAN, "coscigan": CosciGAN}
-
-
 class _Fitting(SampleObjective):
     def __init__(self, rival: Rival, samples: Samples, batch_size: int) -> None:
         super().__init__(samples, batch_size)
@@ -189,10 +203,9 @@ class _Fitting(SampleObjective):
         return self.rival.loss(batch.windows, batch.labels)
 
 
-def fit_rival(name: str, samples: Samples, seed: int = 0, overrides: dict[str, Any] | None = None) -> RivalAugmenter:
-    settings = load_preset("augmenter", name, overrides)
-    with seeded(seed):
-        rival = RIVALS[name](samples.store.values.shape[1], samples.store.window, settings["width"])
-    schedule = Schedule.of(settings, seed=seed, betas=tuple(settings["betas"]))
-    train(_Fitting(rival, samples, settings["batch_size"]), schedule, f"Training {name}", shared=False)
-    return RivalAugmenter(rival, settings["share"])
+def fit_rival(kind: type[Rival], samples: Samples, settings: RivalSettings) -> RivalAugmenter:
+    with seeded(0):
+        rival = kind(samples.store.factors, samples.store.window, settings.width)
+    schedule = Schedule(settings.steps, settings.learning_rate, betas=(settings.betas[0], settings.betas[1]))
+    train(_Fitting(rival, samples, settings.batch_size), schedule, f"Training {kind.__name__}")
+    return RivalAugmenter(rival, settings.share)

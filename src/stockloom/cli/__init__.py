@@ -28,11 +28,14 @@ def main(*command: str) -> None:
     for name, value in QUIET.items():
         os.environ.setdefault(name, value)
     log = logging.getLogger("stockloom")
-    log.handlers, log.propagate = [_AboveTheBars()], False
+    log.handlers = [_AboveTheBars()]
+    log.propagate = False
     log.setLevel(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.ERROR)
     try:
         app([*command, *sys.argv[1:]], prog_name="stockloom")
-    except (InputError, OSError) as error:
+    except InputError as error:
+        sys.exit(f"Error: {error.for_command_line()}")
+    except OSError as error:
         sys.exit(f"Error: {error}")
     except MemoryError:
         sys.exit("Error: out of memory. Use fewer stocks, days or paths.")

@@ -9,6 +9,7 @@ import stockloom as sl
 from stockloom.cli import shared
 from stockloom.cli.reading import reads_prices
 from stockloom.cli.shared import app
+from stockloom.errors import InputError
 from stockloom.prices.options import INFER, ReadOptions
 
 
@@ -82,4 +83,14 @@ def push(
     public: Annotated[bool, Option("--public", help="Let everyone see it.")] = False,
 ) -> None:
     """Upload a model or a panel to the Hugging Face Hub, privately."""
-    sl.push(folder, repo, public)
+    push_or_say_how(folder, repo, public)
+
+
+def push_or_say_how(folder: Path, repo: str, public: bool) -> None:
+    try:
+        sl.push(folder, repo, public)
+    except InputError as error:
+        if error.__cause__ is None:  # a refusal, which another try would meet again
+            raise
+        command = f"stockloom push {folder} {repo}" + (" --public" if public else "")
+        raise InputError(f"{error.wording} Retry with: {command}") from error

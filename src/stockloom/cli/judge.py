@@ -18,12 +18,8 @@ def compare(
     test: Annotated[str, Option(metavar="START:END", help="The test period. Everything is trained before it.")],
     out: shared.Out,
     universe: shared.Universe = None,
-    backbones: Annotated[
-        str, Option(help="ridge, lightgbm, mlp, daymlp, lstm, gru, alstm, sfm, gat, hist, mtmd, transformer, ensemble.")
-    ] = "mlp,gru",
-    augmenters: Annotated[
-        str, Option(help="noise, editor, source, finetune, pseudo, placebo, shake, timevae, quantgan, coscigan.")
-    ] = "noise,editor,source",
+    backbones: Annotated[str, Option(help=shared.any_of("forecaster"))] = "mlp,gru",
+    augmenters: Annotated[str, Option(help=shared.any_of("augmenter"))] = "noise,editor,source",
     seeds: Annotated[int, Option(help="Runs of each backbone and arm.")] = 3,
     since: Annotated[str | None, Option(metavar="DATE", help="The first day of the target's training data.")] = None,
     editor: shared.Editor = None,
@@ -43,7 +39,7 @@ def compare(
     overwrite: shared.Overwrite = False,
 ) -> None:
     """Find out whether editing, or any other arm, trains a better forecaster. Run it again to resume."""
-    from stockloom.processes import process_rank
+    from stockloom.processes import is_main_process
 
     result = sl.compare(
         panel, test, out, universe=universe, backbones=backbones, augmenters=augmenters, seeds=seeds,
@@ -51,7 +47,7 @@ def compare(
         settings=shared.settings(settings), overwrite=overwrite, top=top, drop=drop, rebalance=rebalance,
         slippage=slippage, volume_cap=volume_cap, jumps=jumps, transfer=transfer,
     )  # fmt: skip
-    if process_rank()[0] == 0:
+    if is_main_process():
         result.report.show()
         print(f"Report: {out / 'report.html'}")
 
@@ -88,10 +84,7 @@ def rank(
         factors=factors, holdings=holdings, top=top, drop=drop, until=until, transfer=transfer,
         min_coverage=min_coverage, options=options, overwrite=overwrite,
     )  # fmt: skip
-    scores, orders = ranking.scores, ranking.orders
-    print(scores[scores["date"] == scores["date"].iloc[-1]].head(10).to_string(index=False))
-    if orders is not None:
-        print("\n" + (orders.to_string(index=False, na_rep="") if len(orders) else "No orders are needed."))
+    print(ranking)
 
 
 @app.command()

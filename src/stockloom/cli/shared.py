@@ -8,6 +8,7 @@ import typer
 from typer import Argument, Option
 
 from stockloom.errors import InputError
+from stockloom.resources import preset_names
 
 app = typer.Typer(
     help="Generative models for stock data, with controls that say whether they help.",
@@ -41,7 +42,10 @@ Jumps = Annotated[
 Transfer = Annotated[bool, Option("--transfer", help="Use a model on another market, label or universe than its own.")]
 Editor = Annotated[str | None, Option(metavar="MODEL", help="An editor: a folder, a Hub id or editor-cn-2015.")]
 Generator = Annotated[str | None, Option(metavar="MODEL", help="A folder or Hub id. Default: the shipped generator.")]
-Settings = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a setting of the preset.")]
+Settings = Annotated[
+    list[str] | None,
+    Option("--set", metavar="KEY=VALUE", help="Change a setting, as in max_windows=200000 or gru.layers=3."),
+]
 Edit = Annotated[
     list[str] | None, Option(metavar="KEY=VALUE", help="Change the edit, as in edit_step=200 or share=0.5.")
 ]
@@ -74,6 +78,10 @@ def settings(entries: list[str] | None) -> dict[str, Any]:
             return text
 
     return {key: value(text) for key, text in pairs(entries or []).items()}
+
+
+def any_of(family: str) -> str:
+    return f"Any of {', '.join(preset_names(family))}, with commas between."
 
 
 def one_or_many(paths: list[str]) -> str | list[str]:

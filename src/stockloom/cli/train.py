@@ -7,6 +7,7 @@ from typer import Option, Typer
 
 import stockloom as sl
 from stockloom.cli import shared
+from stockloom.cli.data import push_or_say_how
 from stockloom.cli.reading import reads_prices
 from stockloom.cli.shared import app
 from stockloom.prices.options import INFER, ReadOptions
@@ -18,12 +19,12 @@ PushToHub = Annotated[str | None, Option(metavar="REPO", help="Upload the result
 
 
 def _finish(out: Path, last_day: str, repo: str | None) -> None:
-    from stockloom.processes import process_rank
+    from stockloom.processes import is_main_process
 
-    if process_rank()[0] == 0:
+    if is_main_process():
         print(f"Saved {out}. It has seen data until {last_day}.")
         if repo:
-            sl.push(out, repo)
+            push_or_say_how(out, repo, public=False)
 
 
 @train.command()

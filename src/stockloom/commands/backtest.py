@@ -1,11 +1,12 @@
 """`stockloom backtest`."""
 
+from dataclasses import fields
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from stockloom.errors import InputError, listing
+from stockloom.errors import InputError, listing, require_known_keywords
 from stockloom.factors.stocks import Stocks, open_stocks
 from stockloom.outputs import OutputFolder, PathLike, write_table
 from stockloom.prices.benchmarks import index_closes, pick_index
@@ -45,10 +46,10 @@ def _benchmark(closes: pd.DataFrame | None, index: str | None, required: bool) -
             (found for name in ("csi300", "sp500") if (found := pick_index(closes, None, name)) is not None), None
         )
         if chosen is None:
-            raise InputError(f"The benchmark holds several indices ({listing(closes.columns)}). Choose with --index.")
+            raise InputError(f"The benchmark holds several indices ({listing(closes.columns)}). Choose with `--index`.")
         log.info("The benchmark holds several indices. Using %s; --index chooses another.", chosen.name)
     if chosen is None and index:
-        raise InputError("--index chooses among the indices of a benchmark, but none was given.")
+        raise InputError("`--index` chooses among the indices of a benchmark, but none was given.")
     return chosen
 
 
@@ -78,11 +79,14 @@ def backtest(
     options = options.with_choices(market, jumps)
     inputs = [scores, prices, benchmark, sectors, options.jumps]
     folder = None if out is None else OutputFolder(out, overwrite, kind="backtest", inputs=inputs)
-    chosen, table = Strategy(top, drop, **strategy), read_scores(scores, options)
+    require_known_keywords(strategy, [field.name for field in fields(Strategy)], "backtest")
+    chosen = Strategy(top, drop, **strategy)
+    table = read_scores(scores, options)
     if chosen.qlib and options.jumps is not None:
-        raise InputError("Qlib's rules take the prices as they are, so --jumps would have no effect. Leave one out.")
+        raise InputError("Qlib's rules take the prices as they are, so `--jumps` would have no effect. Leave one out.")
     stocks = open_stocks(prices, sectors, options, repaired=not chosen.qlib)
-    bars, groups, table = stocks.bars, stocks.groups, _stock_scores(table, stocks)
+    bars = stocks.bars
+    table = _stock_scores(table, stocks)
     closes = stocks.indices if benchmark is None else index_closes(benchmark, options, bars.findings)
     log.info(summarize(bars))
     result = Market(bars, table, chosen, _benchmark(closes, index, benchmark is not None)).run(table["score"])
@@ -92,7 +96,7 @@ def backtest(
         from stockloom.reports.backtest import backtest_report, backtest_results
 
         results = backtest_results(
-            result, [groups["sector"][stock] for stock in match_symbols(table.symbols, bars.symbols)]
+            result, [stocks.groups["sector"][stock] for stock in match_symbols(table.symbols, bars.symbols)]
         )
         report = backtest_report(result, results)
         with folder.writing() as partial:

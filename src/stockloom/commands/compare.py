@@ -3,26 +3,28 @@
 import json
 import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
+from stockloom.augmenters.base import AugmentFunction
 from stockloom.dates import Day, as_period
-from stockloom.editor.pipeline import FactorEditPipeline
-from stockloom.errors import InputError
+from stockloom.editor.pipeline import FactorEditPipeline, load_editor
+from stockloom.errors import InputError, require_known_keywords
 from stockloom.factors.panel import Panel, load_panel
-from stockloom.forecasters.train import open_editor
-from stockloom.outputs import OutputFolder, PathLike
+from stockloom.outputs import OutputFolder, PathLike, fingerprint
 from stockloom.prices.findings import Findings
 from stockloom.prices.options import ReadOptions
 from stockloom.prices.sources import Source
 from stockloom.reports.comparison import comparison_report
 from stockloom.reports.page import Report
-from stockloom.studies.arms import DEFAULT_ARMS, Arm
-from stockloom.studies.comparison import Backbones, Comparison, choose_arms, name_backbones
-from stockloom.studies.design import Design
+from stockloom.settings import Overrides
+from stockloom.studies.arms import DEFAULT_ARMS, Arm, choose_arms
+from stockloom.studies.comparison import Comparison
+from stockloom.studies.design import Backbones, Design, name_backbones
+from stockloom.studies.judging import Judge
 from stockloom.trading.backtest import Strategy
 
 
@@ -65,13 +67,14 @@ def compare(
     *,
     universe: str | None = None,
     backbones: Backbones = ("mlp", "gru"),
-    augmenters: Sequence[str | Arm] = DEFAULT_ARMS,
+    augmenters: Sequence[str | Arm | AugmentFunction] = DEFAULT_ARMS,
     seeds: int = 3,
     since: Day | None = None,
     editor: PathLike | FactorEditPipeline | None = None,
     editor_preset: str = "default",
     refit_every: int | None = None,
-    settings: dict[str, Any] | None = None,
+    settings: Overrides | None = None,
+    control_settings: Overrides | None = None,
     index: str | None = None,
     market: str | None = None,
     jumps: Source = None,
@@ -84,36 +87,55 @@ def compare(
 
     Args:
         out: a folder for the report, every run's scores and the models. A run that was cut short resumes in it.
-        backbones: names, or your own: an `nn.Module` from (B, days, factors) to (B,), or a function of
-            (factors, days) that builds one.
+        universe: the target, which every run is made for and tested on; by default all stocks.
+        backbones: names, or your own models as in `train_forecaster`. A dict gives yours their names.
+        augmenters: the arms beside the control: names, `Arm`s, or your own functions as in `train_forecaster`.
+        seeds: the runs of each backbone in each arm. With one, no arm is called better.
         since: the first day of the target's training data. The editor and its controls still see all of the past.
         editor: a trained editor. Without one, an editor is trained on the days before the test.
         refit_every: walk forward, training everything again after this many test days.
-        settings: changes to every backbone's recipe, such as `{"windows": 200_000}`.
+        settings: changes to the backbones' recipes, such as `{"max_windows": 200_000, "gru.layers": 3}`.
+        control_settings: changes for the control alone.
+        index: which index of the panel's benchmark the paper's measure is over.
         market: whose rules the portfolios trade under, if not the panel's.
         jumps: settles undecided jumps for the portfolios, as in `ReadOptions`. Labels stay as the panel has them.
         transfer: admit an editor of another market or label.
         strategy: fields of `Strategy`, such as `top`, `drop`, `rebalance` and `slippage`.
+
+    Returns:
+        The result, with its `verdict`, its `table`, each run's `daily` figures and its `report`.
     """
     panel = load_panel(panel)
-    arms = choose_arms(augmenters, bool(panel.members(universe).all()) and since is None)
-    pipeline, overrides = open_editor(editor, settings)
-    design = Design(panel, universe, since, name_backbones(backbones), arms, pipeline, editor_preset, overrides)
-    options = ReadOptions(market=market, jumps=jumps)
-    comparison = Comparison(design, as_period(test), seeds, refit_every, Strategy(**strategy), index, options, transfer)
+    require_known_keywords(strategy, [field.name for field in fields(Strategy)], "compare")
+    design = Design(
+        panel=panel,
+        test=as_period(test),
+        universe=universe,
+        since=since,
+        backbones=name_backbones(backbones),
+        arms=choose_arms(augmenters, control_settings),
+        seeds=seeds,
+        refit_every=refit_every,
+        editor=None if editor is None else load_editor(editor),
+        editor_preset=editor_preset,
+        settings=settings,
+        transfer=transfer,
+    )
+    trading = Strategy(**strategy)
+    judge = Judge(panel, design.rows, trading, universe, index, ReadOptions(market=market, jumps=jumps))
+    run = fingerprint(design.identity(), trading, index, market)
     with tempfile.TemporaryDirectory() as temporary:
         out = out or Path(temporary, "comparison")
-        folder = OutputFolder(out, overwrite, comparison.identity(), kind="comparison", inputs=[panel, editor, jumps])
+        folder = OutputFolder(out, overwrite, run, kind="comparison", inputs=[panel, editor, jumps])
         if not folder.finished:
             with folder.writing() as partial:
-                if found := comparison.run(partial):
-                    result = ComparisonResult(found[0] | {"heading": heading}, found[1])
-                    result.report.save(
-                        partial, "comparison", result.results, {"table": result.table, "daily": result.daily}
-                    )
+                if outcome := Comparison(design, judge, partial).run():
+                    results, daily = outcome
+                    result = ComparisonResult(results | {"heading": heading}, daily)
+                    result.report.save(partial, "comparison", result.results, {"table": result.table, "daily": daily})
         results = json.loads((folder.out / "results.json").read_text("utf-8"))
         result = ComparisonResult(results, pd.read_parquet(folder.out / "daily.parquet"))
     # Jumps are no part of a run's identity, so that a refused run can be settled without training again.
-    if result.findings.jumps != comparison.judge.market.findings.jumps:
-        raise InputError(f"{out} holds this comparison with its jumps settled otherwise. Pass --overwrite.")
+    if result.findings.jumps != judge.market.findings.jumps:
+        raise InputError(f"{out} holds this comparison with its jumps settled otherwise. Pass `--overwrite`.")
     return result

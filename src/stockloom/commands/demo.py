@@ -45,7 +45,7 @@ def demo(out: PathLike = "demo", overwrite: bool = False, show: bool = False) ->
             backbones=("ridge", "mlp", "gru"),
             seeds=2,
             editor_preset="quick",
-            settings={"windows": 100_000},
+            settings={"max_windows": 100_000},
             top=10,
             drop=10,
             rebalance=5,

@@ -1,0 +1,1 @@
+"""The diffusion editor of factor windows: its parts, its pipeline and its training."""

@@ -27,7 +27,7 @@ def predict_noise(
     """ε in `sample` = (x + σε) / √(1 + σ²)."""
     if not transformer.config.on_prior:
         return transformer(sample, timestep, labels, sectors)
-    known = labels.nan_to_num() * transformer.config.label_condition
+    known = transformer.conditions_in_use(labels, sectors)[0].nan_to_num()
     estimate = prior.noise_estimate(sample * (1 + sigma.square()).sqrt()[:, None, None], sigma, known)
     return estimate + transformer(sample, timestep, labels, sectors, estimate)
 
@@ -65,13 +65,16 @@ def denoise(
     guidance_scale: float,
 ) -> torch.Tensor:
     """Run a scheduler from `scheduler_until`, with predictor-free guidance (equation 10)."""
-    sigmas, guided = noise_levels(scheduler), guidance_scale != 1
+    sigmas = noise_levels(scheduler)
+    guided = guidance_scale != 1
     if guided:
         labels = torch.cat([labels, torch.full_like(labels, torch.nan)])
         sectors = torch.cat([sectors, torch.zeros_like(sectors)])
     for timestep in scheduler.timesteps:
-        step, sigma = (torch.full_like(labels, float(value)) for value in (timestep, sigmas[int(timestep)]))
-        noise = predict_noise(transformer, prior, sample.repeat(1 + guided, 1, 1), step, sigma, labels, sectors)
+        step = torch.full_like(labels, float(timestep))
+        sigma = torch.full_like(labels, float(sigmas[int(timestep)]))
+        inputs = torch.cat([sample, sample]) if guided else sample  # with the conditions, then with the nulls
+        noise = predict_noise(transformer, prior, inputs, step, sigma, labels, sectors)
         if guided:
             conditional, null = noise.chunk(2)
             noise = null.lerp(conditional, guidance_scale)

@@ -1,19 +1,33 @@
 """What each part of the editor is trained to do."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import nn
 
-from stockloom.editor.denoising import nearest_step_count, noise_levels, predict_noise
+from stockloom.editor.denoising import noise_levels, predict_noise
 from stockloom.editor.pipeline import Edit, FactorEditPipeline
 from stockloom.editor.steering import LabelSteering
 from stockloom.editor.student import MAX_GUIDANCE, OnePassEditor
 from stockloom.factors.windows import Batch, SampleObjective, Samples
+from stockloom.hardware import compute_dtype
 from stockloom.layers import fast_noise
 from stockloom.progress import progress
-from stockloom.training import Objective, compute_dtype, draw_without_replacement
+from stockloom.training.objective import Objective, draw_without_replacement
+
+
+class NoisedBatch(NamedTuple):
+    noise: torch.Tensor
+    sample: torch.Tensor  # (x + σε) / √(1 + σ²)
+    timestep: torch.Tensor
+    sigma: torch.Tensor
+
+
+class DenoisingLosses(NamedTuple):
+    editor: float
+    prior: float
 
 
 class Denoising(SampleObjective):
@@ -21,39 +35,54 @@ class Denoising(SampleObjective):
 
     def __init__(self, editor: FactorEditPipeline, samples: Samples, batch_size: int, condition_dropout: float) -> None:
         super().__init__(samples, batch_size)
-        self.editor, self.transformer, self.condition_dropout = editor, editor.transformer, condition_dropout
+        self.editor = editor
+        self.transformer = editor.transformer  # the one part that is trained
+        self.condition_dropout = condition_dropout
         self.sigmas = noise_levels(editor.scheduler)[: self.transformer.config.trained_steps].to(editor.device)
 
-    def noised(self, batch: Batch) -> tuple[torch.Tensor, ...]:
-        """The noise, the noisy sample, and each window's timestep and σ."""
+    def _noised(self, batch: Batch) -> NoisedBatch:
         windows = self.editor.with_label_factor(batch.windows, batch.labels)
         timestep = torch.randint(len(self.sigmas), batch.labels.shape, device=windows.device)
-        noise, sigma = fast_noise(windows), self.sigmas[timestep]
+        noise = fast_noise(windows)
+        sigma = self.sigmas[timestep]
         sample = windows.addcmul(sigma[:, None, None], noise) * (1 + sigma.square()).rsqrt()[:, None, None]
-        return noise, sample, timestep, sigma
+        return NoisedBatch(noise, sample, timestep, sigma)
+
+    def _predict(self, noised: NoisedBatch, labels: torch.Tensor, sectors: torch.Tensor) -> torch.Tensor:
+        prior = self.editor.prior
+        return predict_noise(self.transformer, prior, noised.sample, noised.timestep, noised.sigma, labels, sectors)
 
     def forward(self, indices: torch.Tensor) -> torch.Tensor:
         batch = self.samples.batch(indices)
-        noise, sample, timestep, sigma = self.noised(batch)
+        noised = self._noised(batch)
         # Each condition is also dropped alone, so that a window with no label or an unseen sector is nothing new.
-        both, label, sector = torch.rand(3, len(indices), device=indices.device) < self.condition_dropout
-        labels, sectors = batch.labels.masked_fill(both | label, torch.nan), batch.groups[:, 0] * ~(both | sector)
-        predicted = predict_noise(self.transformer, self.editor.prior, sample, timestep, sigma, labels, sectors)
-        return nn.functional.mse_loss(predicted, noise)
+        no_condition, no_label, no_sector = torch.rand(3, len(indices), device=indices.device) < self.condition_dropout
+        labels = batch.labels.masked_fill(no_condition | no_label, torch.nan)
+        sectors = batch.groups[:, 0].masked_fill(no_condition | no_sector, 0)
+        return nn.functional.mse_loss(self._predict(noised, labels, sectors), noised.noise)
 
     @torch.no_grad()
-    def evaluate(self, samples: Samples, limit: int = 4096) -> dict[str, float]:
+    def evaluate(self, samples: Samples, limit: int = 4096) -> DenoisingLosses:
         """The loss of the editor, and of the Gaussian prior alone as its control."""
         errors = []
         for batch in samples.batches(512, self.editor.device, limit):
-            noise, sample, timestep, sigma = self.noised(batch)
-            own = predict_noise(
-                self.transformer, self.editor.prior, sample, timestep, sigma, batch.labels, batch.groups[:, 0]
-            )
-            noisy = sample * (1 + sigma.square()).sqrt()[:, None, None]
-            both = torch.stack([own, self.editor.prior.noise_estimate(noisy, sigma, batch.labels)])
-            errors.append((both - noise).square().mean((2, 3)))
-        return dict(zip(("editor", "prior"), torch.cat(errors, 1).mean(1).tolist(), strict=True))
+            noised = self._noised(batch)
+            by_editor = self._predict(noised, batch.labels, batch.groups[:, 0])
+            noisy = noised.sample * (1 + noised.sigma.square()).sqrt()[:, None, None]
+            by_prior = self.editor.prior.noise_estimate(noisy, noised.sigma, batch.labels)
+            errors.append((torch.stack([by_editor, by_prior]) - noised.noise).square().mean((2, 3)))
+        return DenoisingLosses(*torch.cat(errors, 1).mean(1).tolist())
+
+
+class Examples(NamedTuple):
+    """Edits by the teacher: the code before and after (N, components), and how each was edited (N,)."""
+
+    noisy: torch.Tensor
+    target: torch.Tensor
+    sigma: torch.Tensor
+    guidance: torch.Tensor
+    labels: torch.Tensor
+    sectors: torch.Tensor
 
 
 class Distillation(Objective):
@@ -64,39 +93,55 @@ class Distillation(Objective):
         self, editor: FactorEditPipeline, student: OnePassEditor, samples: Samples, count: int, batch_size: int
     ) -> None:
         super().__init__()
-        self.editor, self.student, self.batch_size = editor, student, batch_size
-        usual, config, components = editor.plan(), editor.transformer.config, student.config.components
-        size = 256 if editor.device.type == "cpu" else 2048
+        self.editor = editor
+        self.student = student
+        self.batch_size = batch_size
+        usual = editor.plan(num_inference_steps=editor.teacher_steps(editor.settings.edit.edit_step))
         chosen = torch.randperm(len(samples))[:count].to(editor.device)
-        examples = []
+        # Each piece has one plan. A GPU likes large ones, but there must be enough of them to cover every level.
+        piece_size = 256 if editor.device.type == "cpu" else int(np.clip(len(chosen) // 24, 256, 2048))
+        pieces = []
         with progress("Editing with the teacher", len(chosen)) as advance:
-            for index, indices in enumerate(chosen.split(size)):
-                plan = usual if index % 2 == 0 else self._random_plan(usual, config.trained_steps, index // 2)
-                batch = samples.batch(indices)
-                windows, sectors = editor.with_label_factor(batch.windows, batch.labels), batch.groups[:, 0]
-                sigma = float(noise_levels(editor.scheduler)[plan.edit_step - 1])
-                noisy = windows + sigma * torch.randn_like(windows)
-                edited = editor.denoise(noisy / (1 + sigma**2) ** 0.5, batch.labels, sectors, plan)
-                noisy_code, target = (editor.prior.encode(part, components) for part in (noisy, edited))
-                settings = (torch.full_like(batch.labels, value) for value in (sigma, plan.guidance_scale))
-                conditions = batch.labels * config.label_condition, sectors * config.sector_condition
-                examples.append((target, noisy_code, *settings, *conditions))
+            for index, indices in enumerate(chosen.split(piece_size)):
+                plan = usual if index % 2 == 0 else self._other_plan(usual, index // 2)
+                pieces.append(self._teach(samples.batch(indices), plan))
                 advance(len(indices))
-        self.examples = [torch.cat(column) for column in zip(*examples, strict=True)]
+        self.examples = Examples(*(torch.cat(column) for column in zip(*pieces, strict=True)))
 
-    def _random_plan(self, usual: Edit, highest: int, index: int) -> Edit:
-        step = max(highest * (1 + index % 6) // 6 // 10 * 10, 1)
-        steps = nearest_step_count(step, self.editor.config.defaults["num_inference_steps"])
+    def _other_plan(self, usual: Edit, index: int) -> Edit:
+        """The levels go round in sixths of the highest, and two plans in five have a random guidance."""
+        sixths = 1 + index % 6
+        level = self.editor.transformer.config.trained_steps * sixths // 6
+        step = max(level - level % 10, 1)  # so that ten steps of the teacher divide it
         guidance = float(MAX_GUIDANCE * torch.rand(())) if index % 5 < 2 else usual.guidance_scale
+        steps = self.editor.teacher_steps(step)
         return replace(usual, edit_step=step, guidance_scale=guidance, num_inference_steps=steps)
 
+    def _teach(self, batch: Batch, plan: Edit) -> Examples:
+        editor = self.editor
+        windows = editor.with_label_factor(batch.windows, batch.labels)
+        sigma = float(noise_levels(editor.scheduler)[plan.edit_step - 1])
+        noisy = windows + sigma * torch.randn_like(windows)
+        edited = editor.denoise(noisy / (1 + sigma**2) ** 0.5, batch.labels, batch.groups[:, 0], plan)
+        labels, sectors = editor.transformer.conditions_in_use(batch.labels, batch.groups[:, 0])
+        return Examples(
+            noisy=editor.prior.encode(noisy, self.student.config.components),
+            target=editor.prior.encode(edited, self.student.config.components),
+            sigma=torch.full_like(labels, sigma),
+            guidance=torch.full_like(labels, plan.guidance_scale),
+            labels=labels.nan_to_num(),
+            sectors=sectors,
+        )
+
     def draw(self, step: int, seed: int) -> np.ndarray:
-        return draw_without_replacement(len(self.examples[0]), self.batch_size, step, seed)
+        return draw_without_replacement(len(self.examples.target), self.batch_size, step, seed)
 
     def forward(self, indices: torch.Tensor) -> torch.Tensor:
-        target, noisy, sigma, *conditions = (column[indices] for column in self.examples)
-        errors = self.student(self.editor.prior, noisy, sigma, *conditions) - target
-        return (errors / (sigma[:, None] * self.editor.prior.kept(sigma, errors.shape[1]))).square().mean()
+        batch = Examples(*(column[indices] for column in self.examples))
+        prior = self.editor.prior
+        edited = self.student(prior, batch.noisy, batch.sigma, batch.guidance, batch.labels, batch.sectors)
+        reach = batch.sigma[:, None] * prior.kept(batch.sigma, edited.shape[1])
+        return ((edited - batch.target) / reach).square().mean()
 
 
 class Scoring(SampleObjective):
@@ -118,19 +163,19 @@ class Transport(SampleObjective):
         self, editor: FactorEditPipeline, steering: LabelSteering, scorer: nn.Module, samples: Samples, batch_size: int
     ) -> None:
         super().__init__(samples, batch_size)
-        self.editor, self.steering, self.scorer, self.plan = (
-            editor,
-            steering,
-            scorer.requires_grad_(False),
-            editor.plan(),
-        )
+        self.editor = editor
+        self.steering = steering
+        self.scorer = scorer.requires_grad_(False)
+        self.plan = editor.plan()
         self.sigma = noise_levels(editor.scheduler)[[self.plan.edit_step - 1]].to(editor.device)
 
     def forward(self, indices: torch.Tensor) -> torch.Tensor:
-        batch, prior = self.samples.batch(indices, compute_dtype(indices.device)), self.editor.prior
+        prior = self.editor.prior
+        batch = self.samples.batch(indices, compute_dtype(indices.device))
         with torch.no_grad():
             edited = self.editor.edit(batch.windows, batch.labels, batch.groups[:, 0], self.plan, self.sigma).windows
-            scores, code = self.scorer(edited)[:, 0].float(), prior.encode(edited, self.steering.config.components)
+            scores = self.scorer(edited)[:, 0].float()
+            code = prior.encode(edited, self.steering.config.components)
         potential, gradient = self.steering(code)
         energy = (gradient.square() * prior.variances[: code.shape[1]]).sum(1) / 2
         return 100 * (energy - (potential - potential.mean()) * scores).mean()  # scores are about a tenth in size

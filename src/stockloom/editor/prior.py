@@ -7,6 +7,7 @@ from diffusers import ConfigMixin, ModelMixin
 from diffusers.configuration_utils import register_to_config
 
 from stockloom.factors.windows import Batch
+from stockloom.layers import moments_with_label
 
 VARIANCE_FLOOR = 1e-4
 
@@ -35,16 +36,10 @@ class GaussianPrior(ModelMixin, ConfigMixin):
 
     @classmethod
     def fit(cls, batches: Iterable[Batch], components: int) -> "GaussianPrior":
-        moments = torch.zeros((), dtype=torch.float64)
-        for batch in batches:
-            labels = batch.labels[:, None]
-            rows = torch.cat([batch.windows.flatten(1), labels, torch.ones_like(labels)], 1)
-            moments = moments + (rows.T @ rows).cpu().double()  # MPS has no float64
-        moments = moments / moments[-1, -1]
-        mean = moments[-1, :-1]
-        covariance = moments[:-1, :-1] - mean.outer(mean)
+        mean, covariance = moments_with_label((batch.windows.flatten(1), batch.labels) for batch in batches)
         variances, vectors = torch.linalg.eigh(covariance[:-1, :-1])
-        variances, vectors = variances.flip(0).clamp(min=VARIANCE_FLOOR), vectors.flip(1)
+        variances = variances.flip(0).clamp(min=VARIANCE_FLOOR)  # largest first
+        vectors = vectors.flip(1)
         components = min(components, len(variances))
         prior = cls(len(variances), components)
         basis = vectors[:, :components].T
@@ -60,6 +55,7 @@ class GaussianPrior(ModelMixin, ConfigMixin):
         return prior
 
     def encode(self, windows: torch.Tensor, components: int | None = None) -> torch.Tensor:
+        """The leading code (B, components) of windows (B, days, factors)."""
         basis = self.basis[:components]
         return (windows.flatten(1).to(basis.dtype) @ basis.T).float() - (basis * self.mean).sum(1)
 
@@ -75,7 +71,8 @@ class GaussianPrior(ModelMixin, ConfigMixin):
 
     def noise_estimate(self, noisy: torch.Tensor, sigma: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
         """E[ε] given `noisy` = x + σε: along each component, σ / (λ + σ²) times the distance from the mean."""
-        centred, sigma = noisy.flatten(1) - self.mean, sigma[:, None]
+        centred = noisy.flatten(1) - self.mean
+        sigma = sigma[:, None]
         code = (centred.to(self.basis.dtype) @ self.basis.T).float()
         elsewhere = sigma / (self.rest + sigma.square())
         along = sigma / (self.variances + sigma.square()) * (code - labels[:, None] * self.slope) - elsewhere * code

@@ -26,7 +26,8 @@ class LabelSteering(ModelMixin, ConfigMixin):
     @register_to_config
     def __init__(self, components: int = 256, width: int = 128) -> None:
         super().__init__()
-        self.first, self.second = nn.Linear(components, width), nn.Linear(width, width)
+        self.first = nn.Linear(components, width)
+        self.second = nn.Linear(width, width)
         self.last = nn.Linear(width, 1, bias=False)
 
     def forward(self, code: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:

@@ -1,7 +1,6 @@
 """Training the editor: the prior, the transformer, the one-pass student, then the steering."""
 
-from pathlib import Path
-from typing import Any
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from diffusers import DDIMScheduler
@@ -11,123 +10,140 @@ from stockloom.dates import Day
 from stockloom.editor.objectives import Denoising, Distillation, Scoring, Transport
 from stockloom.editor.pipeline import FactorEditPipeline
 from stockloom.editor.prior import GaussianPrior
+from stockloom.editor.settings import DIFFUSION_STEPS, EditorSettings, editor_settings
 from stockloom.editor.steering import LabelSteering
 from stockloom.editor.student import OnePassEditor
 from stockloom.editor.transformer import FactorDiT
-from stockloom.errors import InputError, require_range
-from stockloom.factors.normalizer import RobustNormalizer
 from stockloom.factors.panel import Panel, load_panel
-from stockloom.factors.scope import panel_facts
-from stockloom.factors.windows import Samples, WindowStore, group_names, training_rows
+from stockloom.factors.provenance import Provenance, describe_data
+from stockloom.factors.training_data import TrainingData
+from stockloom.factors.windows import Samples
+from stockloom.hardware import current_hardware, seeded
 from stockloom.layers import day_mlp
-from stockloom.outputs import SCRATCH, OutputFolder, PathLike, fingerprint
-from stockloom.processes import process_rank
-from stockloom.resources import load_preset
-from stockloom.training import Objective, Schedule, decay_for, get_accelerator, seeded, train, write_loss_log
+from stockloom.outputs import OutputFolder, PathLike
+from stockloom.settings import Overrides
+from stockloom.training.checkpoints import Loss
+from stockloom.training.loop import Workspace, train
+from stockloom.training.objective import Objective, Schedule, decay_for, require_seed
+from stockloom.training.runs import Trained, run_identity, train_and_save
 
-DIFFUSION_STEPS = 1000
-MAX_WINDOW_VALUES = 10_000
 PRIOR_WINDOWS = 100_000
-HELD_OUT_EVERY = 20
-_ARCHITECTURE = "window width layers heads feed_forward trained_steps on_prior norm_first batch_norm sector_condition"
-_DEFAULTS = ("edit_step", "guidance_scale", "steering_scale", "num_inference_steps")
+HELD_OUT_EVERY = 20  # one stock in so many measures the denoising loss
+STUDENT_BATCH = 512
+STUDENT_EPOCHS = 12
+SCORER_WIDTH = 128
+STEERING_BATCH = 1024
+MIN_STEERING_STEPS = 300
 
 
-def editor_settings(preset: str, overrides: dict[str, Any] | None, factors: int) -> dict[str, Any]:
-    settings = load_preset("editor", preset, overrides)
-    require_range("window", settings["window"], 1)
-    require_range("window × factors", settings["window"] * factors, 1, MAX_WINDOW_VALUES)
-    require_range("trained_steps", settings["trained_steps"], 1, DIFFUSION_STEPS)
-    require_range("edit_step", settings["edit_step"], 1, settings["trained_steps"])
-    if settings["width"] % settings["heads"]:
-        raise InputError(f"width={settings['width']} must be a multiple of heads={settings['heads']}.")
-    if settings["generate_labels"]:
-        settings["label_condition"] = False
-    if not settings["label_condition"]:
-        settings["steering_scale"] = 0.0
-    if settings["steering_scale"] and not settings["distil_windows"]:
-        raise InputError("Steering is learned on the student's edits: raise distil_windows, or set steering_scale=0.")
-    return settings
-
-
-def new_editor(
-    samples: Samples, sector_names: list[str], settings: dict[str, Any], facts: dict[str, Any]
-) -> FactorEditPipeline:
+def new_editor(samples: Samples, sector_names: list[str], settings: EditorSettings) -> FactorEditPipeline:
     """An editor with its prior fitted and its transformer untrained."""
-    device, factors = get_accelerator().device, samples.store.values.shape[1] + settings["generate_labels"]
-    architecture = {name: settings[name] for name in [*_ARCHITECTURE.split(), "label_condition"]}
-    editor = FactorEditPipeline(
-        FactorDiT(factors, sector_names=sector_names, **architecture),
-        DDIMScheduler(DIFFUSION_STEPS, 1e-4, 0.02, "linear", clip_sample=False),
-        samples.store.normalizer,
-        GaussianPrior(1, 1),
-        defaults={name: settings[name] for name in _DEFAULTS},
-        facts=facts,
+    device = current_hardware().device
+    label_factors = 1 if settings.denoising.generate_labels else 0
+    transformer = FactorDiT(
+        factors=samples.store.factors + label_factors,
+        window=settings.data.window_days,
+        sector_names=sector_names,
+        settings=settings.flat(),
+        **settings.architecture.flat(),
     )
-    batches = samples.batches(4096, device, PRIOR_WINDOWS)
+    scheduler = DDIMScheduler(
+        DIFFUSION_STEPS, beta_start=1e-4, beta_end=0.02, beta_schedule="linear", clip_sample=False
+    )
+    editor = FactorEditPipeline(transformer, scheduler, samples.store.normalizer, GaussianPrior(size=1, components=1))
+    batches = samples.batches(4096, device, limit=PRIOR_WINDOWS)
     extended = (batch._replace(windows=editor.with_label_factor(batch.windows, batch.labels)) for batch in batches)
-    editor.register_modules(prior=GaussianPrior.fit(extended, settings["components"]))
+    editor.register_modules(prior=GaussianPrior.fit(extended, settings.denoising.components))
     return editor.to(device)
 
 
-def fit_editor(
-    panel: Panel,
-    samples: Samples,
-    sector_names: list[str],
-    until: np.datetime64,
-    settings: dict[str, Any],
-    seed: int,
-    scratch: Path | None = None,
-    shared: bool = True,
-) -> tuple[FactorEditPipeline, list[dict[str, Any]]]:
-    """A trained editor and its loss log. Each stage resumes from its own checkpoint in `scratch`."""
-    stocks = np.unique(panel.bars.stock[samples.rows], return_inverse=True)[1]
-    facts = {
-        "last_day": str(until),
-        **panel_facts(panel),
-        "data": f"{len(samples):,} windows of {stocks.max() + 1:,} stocks (market: {panel.market})",
-        "samples": len(samples),
-        "settings": settings | {"seed": seed},
-    }
-    log: list[dict[str, Any]] = []
+@dataclass
+class _Stages:
+    """Each stage adds a part to the editor, and resumes from a checkpoint of its own."""
 
-    def run(stage: str, objective: Objective, steps: int, learning_rate: float, weight_decay: float) -> None:
-        schedule = Schedule(steps, learning_rate, weight_decay, seed)
-        entries = train(objective, schedule, f"Editor: {stage}", scratch and scratch / f"{stage}.safetensors", shared)
-        log.extend({"stage": stage, **entry} for entry in entries)
+    data: TrainingData
+    samples: Samples
+    settings: EditorSettings
+    seed: int
+    workspace: Workspace
+    log: list[Loss] = field(default_factory=list)
 
-    def steps_for(windows: int, batch_size: int) -> int:
-        return -(-min(windows, round(settings["epochs"] * len(samples))) // batch_size)
+    def _train(self, stage: str, objective: Objective, steps: int, learning_rate: float, weight_decay: float) -> None:
+        schedule = Schedule(steps, learning_rate, weight_decay, self.seed)
+        entries = train(objective, schedule, f"Editor: {stage}", self.workspace.part(stage))
+        self.log += [replace(entry, stage=stage) for entry in entries]
 
-    held_out, size = stocks % HELD_OUT_EVERY == 1, settings["batch_size"]
-    with seeded(seed, 1):
-        editor = new_editor(samples, sector_names, settings, facts)
-        denoising = Denoising(editor, samples.subset(~held_out), size, settings["condition_dropout"])
-        run("transformer", denoising, steps_for(settings["windows"], size), settings["learning_rate"], 0.01)
-        losses = denoising.evaluate(samples.subset(held_out))
-    facts["results"] = {
-        "Denoising loss on held-out stocks": round(losses["editor"], 4),
-        "The same for the Gaussian prior alone": round(losses["prior"], 4),
-    }
-    editor.register_to_config(facts=facts)
-    components, accelerator = min(settings["student_components"], len(editor.prior.variances)), get_accelerator()
-    if settings["distil_windows"]:
-        with seeded(seed, 2):
-            student = OnePassEditor(components, settings["student_width"], len(sector_names))
-            with accelerator.autocast():
-                distillation = Distillation(editor, student, samples, settings["distil_windows"], 512)
-        run("student", distillation, 12 * len(distillation.examples[0]) // 512 + 1, 2e-3, 0.1)
+    def _steps_for(self, max_windows: int, batch_size: int) -> int:
+        windows = min(max_windows, round(self.settings.epochs * len(self.samples)))
+        return -(-windows // batch_size)
+
+    def _student_components(self, editor: FactorEditPipeline) -> int:
+        return min(self.settings.student.student_components, len(editor.prior.variances))
+
+    def teach_transformer(self) -> tuple[FactorEditPipeline, dict[str, float]]:
+        """The editor, and its loss on held-out stocks beside the prior's."""
+        own = self.settings.denoising
+        _, stock_numbers = np.unique(self.data.panel.bars.stock[self.samples.rows], return_inverse=True)
+        held_out = stock_numbers % HELD_OUT_EVERY == 1
+        with seeded(self.seed, 1):
+            editor = new_editor(self.samples, self.data.known_groups["sector"], self.settings)
+            denoising = Denoising(editor, self.samples.subset(~held_out), own.batch_size, own.condition_dropout)
+            steps = self._steps_for(own.max_windows, own.batch_size)
+            self._train("transformer", denoising, steps, own.learning_rate, weight_decay=0.01)
+            losses = denoising.evaluate(self.samples.subset(held_out))
+        return editor, {
+            "Denoising loss on held-out stocks": round(losses.editor, 4),
+            "The same for the Gaussian prior alone": round(losses.prior, 4),
+        }
+
+    def add_student(self, editor: FactorEditPipeline) -> None:
+        own = self.settings.student
+        with seeded(self.seed, 2):
+            student = OnePassEditor(self._student_components(editor), own.student_width, len(editor.sector_names))
+            with current_hardware().autocast():
+                distillation = Distillation(editor, student, self.samples, own.distil_windows, STUDENT_BATCH)
+        steps = STUDENT_EPOCHS * len(distillation.examples.target) // STUDENT_BATCH + 1
+        self._train("student", distillation, steps, learning_rate=2e-3, weight_decay=0.1)
         editor.register_modules(student=student)
-    if settings["steering_scale"]:
-        with seeded(seed, 3):
-            scorer = nn.Sequential(day_mlp(len(panel.factor_names), settings["window"], 128), nn.Linear(128, 1))
-            steering = LabelSteering(components, settings["steering_width"])
-        decay = decay_for(settings["scorer_decay"], len(samples))
-        run("scorer", Scoring(scorer, samples, 1024), steps_for(settings["scorer_windows"], 1024), 1e-3, decay)
-        steps = max(steps_for(settings["steering_windows"], 1024), min(300, settings["steering_windows"] // 1024))
-        run("steering", Transport(editor, steering, scorer, samples, 1024), steps, 2e-3, 0.01)
+
+    def add_steering(self, editor: FactorEditPipeline) -> None:
+        own = self.settings.steering
+        with seeded(self.seed, 3):
+            features = day_mlp(len(editor.factor_names), editor.window, SCORER_WIDTH)
+            scorer = nn.Sequential(features, nn.Linear(SCORER_WIDTH, 1))
+            steering = LabelSteering(self._student_components(editor), own.steering_width)
+        scoring = Scoring(scorer, self.samples, STEERING_BATCH)
+        steps = self._steps_for(own.scorer_windows, STEERING_BATCH)
+        decay = decay_for(own.scorer_decay, len(self.samples))
+        self._train("scorer", scoring, steps, learning_rate=1e-3, weight_decay=decay)
+
+        transport = Transport(editor, steering, scorer, self.samples, STEERING_BATCH)
+        least_steps = min(MIN_STEERING_STEPS, own.steering_windows // STEERING_BATCH)
+        steps = max(self._steps_for(own.steering_windows, STEERING_BATCH), least_steps)
+        self._train("steering", transport, steps, learning_rate=2e-3, weight_decay=0.01)
         editor.register_modules(steering=steering)
-    return editor, log
+
+
+def fit_editor(
+    data: TrainingData, samples: Samples, settings: EditorSettings, seed: int, workspace: Workspace
+) -> Trained[FactorEditPipeline]:
+    """Train an editor on `samples` of `data`."""
+    stages = _Stages(data, samples, settings, seed, workspace)
+    editor, results = stages.teach_transformer()
+    if settings.student.distil_windows:
+        stages.add_student(editor)
+    if settings.edit.steering_scale:
+        stages.add_steering(editor)
+    provenance = Provenance.of("editor", data.panel, samples.rows, data.until, universe=None)
+    card = {
+        "last_day": provenance.last_day,
+        "label": provenance.label,
+        "data": describe_data(data.panel, samples.rows),
+        "settings": settings.flat() | {"seed": seed},
+        "results": results,
+    }
+    editor.transformer.register_to_config(provenance=provenance.model_dump(), card=card)
+    return Trained(editor, stages.log)
 
 
 def train_editor(
@@ -138,24 +154,31 @@ def train_editor(
     preset: str = "default",
     universe: str | None = None,
     seed: int = 0,
-    settings: dict[str, Any] | None = None,
+    settings: Overrides | None = None,
     overwrite: bool = False,
 ) -> FactorEditPipeline:
-    """Train an editor on the panel's stocks up to `until` and save it to `out`. `settings` change the preset's."""
+    """Train an editor of factor windows. A run that was cut short resumes when it is started again.
+
+    Args:
+        panel: from `prepare`, or its folder or Hub id.
+        out: the folder to save it in.
+        until: the last day that it may see, labels included. By default that is the panel's last.
+        preset: a table of `hub_configs/editor.toml`.
+        universe: the stocks to learn from; by default all.
+        settings: changes to the preset's keys, such as `{"window_days": 20}`.
+        overwrite: replace an earlier or unfinished editor in `out`.
+
+    Returns:
+        The editor, as loaded from `out`.
+    """
+    require_seed(seed)
     panel = load_panel(panel)
-    chosen, last_day = editor_settings(preset, settings, len(panel.factor_names)), panel.last_day(until)
-    rows = training_rows(panel, chosen, last_day, universe=universe)
-    run = fingerprint(panel.identity(), last_day, universe, chosen, seed, process_rank()[1])
+    chosen = editor_settings(preset, settings, len(panel.factor_names))
+    data = TrainingData(panel=panel, settings=chosen.data, until=panel.last_day(until), universe=universe)
+    run = run_identity(panel.identity(), data.until, universe, chosen, seed)
     folder = OutputFolder(out, overwrite, run, kind="editor", inputs=[panel])
-    if not folder.finished:
-        with folder.writing() as partial:
-            store = WindowStore.of_panel(panel, RobustNormalizer.fit_panel(panel, last_day), chosen["window"], rows)
-            known = group_names(panel, rows)
-            samples = Samples.of_rows(
-                store.to(get_accelerator().device), panel.bars, rows, panel.groups, known, panel.labels
-            )
-            editor, log = fit_editor(panel, samples, known["sector"], last_day, chosen, seed, partial / SCRATCH)
-            if process_rank()[0] == 0:
-                editor.save_pretrained(partial)
-                write_loss_log(partial, log)
-    return FactorEditPipeline.from_pretrained(out)
+    return train_and_save(
+        folder,
+        fit=lambda workspace: fit_editor(data, data.target, chosen, seed, workspace),
+        load=FactorEditPipeline.from_pretrained,
+    )

@@ -1,6 +1,7 @@
 """The diffusion transformer (DiffsFormer, §3 and C.10). Checkpoints name this module, so its path is fixed."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from diffusers import ConfigMixin, ModelMixin
@@ -27,9 +28,11 @@ class Block(nn.Module):
 
     def __init__(self, width: int, heads: int, feed_forward: int, norm_first: bool, batch_norm: bool) -> None:
         super().__init__()
-        self.heads, self.norm_first = heads, norm_first
+        self.heads = heads
+        self.norm_first = norm_first
         self.norms = nn.ModuleList(AdaptiveNorm(width, batch_norm) for _ in range(2))
-        self.query_key_value, self.out = nn.Linear(width, 3 * width), nn.Linear(width, width)
+        self.query_key_value = nn.Linear(width, 3 * width)
+        self.out = nn.Linear(width, width)
         self.feed_forward = nn.Sequential(nn.Linear(width, feed_forward), nn.SiLU(), nn.Linear(feed_forward, width))
         self.modulation = zeroed(nn.Linear(width, 6 * width))
 
@@ -53,6 +56,8 @@ class FactorDiT(ModelMixin, ConfigMixin):
     """Predicts the noise in a window, a token for each day. On a prior, it predicts what the prior's estimate misses.
 
     `trained_steps` is the highest noise level it was trained on. A NaN label and sector 0 are the learned nulls.
+    Its config also carries the whole editor's `settings`, `provenance` and `card`, so that they follow the weights into
+    any pipeline that is built from them.
     """
 
     @register_to_config
@@ -71,9 +76,12 @@ class FactorDiT(ModelMixin, ConfigMixin):
         batch_norm: bool = False,
         label_condition: bool = True,
         sector_condition: bool = True,
+        settings: dict[str, Any] | None = None,
+        provenance: dict[str, Any] | None = None,
+        card: dict[str, Any] | None = None,
     ) -> None:
         super().__init__()
-        self.embed = nn.Linear(factors * (1 + on_prior), width)
+        self.embed = nn.Linear(2 * factors if on_prior else factors, width)
         self.positions = nn.Parameter(0.1 * sinusoids(torch.arange(window), width))
         self.timestep = nn.Sequential(nn.Linear(width, width), nn.SiLU(), nn.Linear(width, width))
         self.label = nn.Sequential(nn.Linear(1, 32), nn.SiLU(), nn.Linear(32, width))
@@ -81,8 +89,17 @@ class FactorDiT(ModelMixin, ConfigMixin):
         self.sectors = nn.Embedding(len(sector_names) + 1, width)
         nn.init.normal_(self.sectors.weight, std=0.02)
         self.blocks = nn.ModuleList(Block(width, heads, feed_forward, norm_first, batch_norm) for _ in range(layers))
-        self.norm, self.modulation = AdaptiveNorm(width, batch_norm), zeroed(nn.Linear(width, 2 * width))
+        self.norm = AdaptiveNorm(width, batch_norm)
+        self.modulation = zeroed(nn.Linear(width, 2 * width))
         self.out = zeroed(nn.Linear(width, factors))
+
+    def conditions_in_use(self, labels: torch.Tensor, sectors: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        """The labels and sectors, with the null in place of a condition that this transformer was built without."""
+        if not self.config.label_condition:
+            labels = torch.full_like(labels, torch.nan)
+        if not self.config.sector_condition:
+            sectors = torch.zeros_like(sectors)
+        return labels, sectors
 
     def forward(
         self,
@@ -92,11 +109,13 @@ class FactorDiT(ModelMixin, ConfigMixin):
         sectors: torch.Tensor,
         prior_estimate: torch.Tensor | None = None,
     ) -> torch.Tensor:
-        """`sample` and `prior_estimate` are (B, days, factors); the others are (B,)."""
+        """`sample` and `prior_estimate` are (B, days, factors); the others are (B,). Returns the shape of `sample`."""
         dtype = self.positions.dtype
-        null = labels.isnan()[:, None] | (not self.config.label_condition)
-        condition = torch.where(null, self.null_label, self.label(labels.nan_to_num()[:, None].to(dtype)))
-        condition = condition + self.sectors(sectors * self.config.sector_condition)
+        labels, sectors = self.conditions_in_use(labels, sectors)
+        condition = torch.where(
+            labels.isnan()[:, None], self.null_label, self.label(labels.nan_to_num()[:, None].to(dtype))
+        )
+        condition = condition + self.sectors(sectors)
         condition = F.silu(condition + self.timestep(sinusoids(timestep, self.config.width).to(dtype)))[:, None]
         days = self.embed((sample if prior_estimate is None else torch.cat([sample, prior_estimate], -1)).to(dtype))
         days = days + self.positions.to(days.dtype)

@@ -31,7 +31,7 @@ def require_whole_bars(bars: DatedTable) -> None:
     if missing := [name for name in BAR_FIELDS if name not in bars.values]:
         raise InputError(
             f"Alpha158 needs whole bars, but the prices have no {' or '.join(missing)} column. "
-            f"If it has another name, give it with --columns {missing[0]}=NAME."
+            f"If it has another name, give it with `--columns {missing[0]}=NAME`."
         )
 
 
@@ -44,7 +44,8 @@ def stock_groups(bounds: np.ndarray, rows: int) -> Iterator[np.ndarray]:
 
 def _compute_group(bars: DatedTable, slots: np.ndarray, bounds: np.ndarray, out: np.ndarray) -> None:
     rows = slice(bounds[0], bounds[-1])
-    first, last = slots[bounds[:-1]], slots[bounds[1:] - 1]
+    first = slots[bounds[:-1]]
+    last = slots[bounds[1:] - 1]
     ends = 1 + np.cumsum(last - first + 1 + HISTORY)
     positions = slots[rows] + np.repeat(ends - 1 - last, np.diff(bounds))
     length = HISTORY + 1 + -(-(ends[-1] - HISTORY - 1) // kernel.TILE) * kernel.TILE

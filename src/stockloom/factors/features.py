@@ -13,21 +13,24 @@ class Features:
     """Computes factor rows for whole stocks of repaired `bars`."""
 
     def __init__(self, bars: DatedTable, own: OwnFactors | None, with_alpha158: bool) -> None:
-        self.bars, self.own, self.with_alpha158 = bars, own, with_alpha158
+        self.bars = bars
+        self.own = own
+        self.with_alpha158 = with_alpha158
         own_names = [factor.name for factor in own.factors] if own else []
         self.names = (alpha158.NAMES if with_alpha158 else []) + own_names
         if not self.names:
-            raise InputError("Without Alpha158 there is no factor. Give a table of your own with --factors.")
+            raise InputError("Without Alpha158 there is no factor. Give a table of your own with `--factors`.")
         if len(self.names) > MAX_FACTORS:
             raise InputError(f"There are {len(self.names):,} factors, above the limit of {MAX_FACTORS:,}.")
         if with_alpha158:
             if twice := [name for name in own_names if name in alpha158.NAMES]:
-                raise InputError(f"Alpha158 already has {listing(twice)}. Rename them, or pass --no-alpha158.")
+                raise InputError(f"Alpha158 already has {listing(twice)}. Rename them, or pass `--no-alpha158`.")
             alpha158.require_whole_bars(bars)
 
     def compute(self, bounds: np.ndarray) -> np.ndarray:
         """The factors (rows, names) of the stocks within `bounds`."""
-        bars, rows = self.bars, slice(bounds[0], bounds[-1])
+        bars = self.bars
+        rows = slice(bounds[0], bounds[-1])
         blocks = [alpha158.compute(bars, bars["session"], bounds)] if self.with_alpha158 else []
         if self.own is not None:
             blocks.append(self.own.at(bars.symbols, bars.stock[rows], bars.date[rows]))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from stockloom.errors import InputError, require_choice, require_range
+from stockloom.errors import require_choice, require_range
 from stockloom.prices.dated import DatedTable
 
 RANK_SCALE = 3.46  # gives a uniform rank unit variance
@@ -24,7 +24,8 @@ class Label:
 
     @property
     def entry(self) -> int:
-        return int(self.kind == "tradable")
+        """How many days pass before the position is entered."""
+        return 1 if self.kind == "tradable" else 0
 
     @property
     def reach(self) -> int:
@@ -32,14 +33,17 @@ class Label:
         return self.entry + self.horizon
 
     def __str__(self) -> str:
-        return f"C(t+{self.reach})/C(t{'+1' * self.entry}) - 1"
+        start = f"t+{self.entry}" if self.entry else "t"
+        return f"C(t+{self.reach})/C({start}) - 1"
 
     def compute(self, bars: DatedTable, rows: slice = slice(None)) -> np.ndarray:
         """Labels of `rows`, which must be whole stocks of repaired bars.
 
         A label is NaN where one of its closes is missing, or where a split or an undecided jump lies between them.
         """
-        stock, session, close = bars.stock[rows], bars["session"][rows], bars["close"][rows]
+        stock = bars.stock[rows]
+        session = bars["session"][rows]
+        close = bars["close"][rows]
         # The stocks lie end to end on one axis, far enough apart that no label reaches the next.
         steps = np.where(stock[1:] == stock[:-1], np.diff(session), self.reach + 1)
         position = np.append(0, np.cumsum(steps))
@@ -70,8 +74,6 @@ def rank_within_day(labels: np.ndarray, days: np.ndarray) -> np.ndarray:
 
 def is_ordinary(labels: np.ndarray, days: np.ndarray, threshold: float, percentile: float) -> np.ndarray:
     """False for labels beyond ±`threshold`, or in the top or bottom `percentile` percent of their day. 0 is off."""
-    if threshold < 0 or not 0 <= percentile < 50:
-        raise InputError("drop_threshold must not be negative, and drop_percentile must be from 0 to below 50.")
     keep = np.abs(labels) <= (threshold or np.inf)
     if percentile:
         by_day = pd.Series(labels).groupby(days)

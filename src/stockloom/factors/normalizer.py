@@ -9,7 +9,6 @@ import torch
 from diffusers import ConfigMixin, ModelMixin
 from diffusers.configuration_utils import register_to_config
 
-from stockloom.errors import InputError, listing
 from stockloom.factors.panel import Panel
 
 CLIP = 3.0
@@ -54,16 +53,21 @@ class RobustNormalizer(ModelMixin, ConfigMixin):
         rows = rows[:: -(-len(rows) * len(panel.factor_names) // FIT_VALUES)]
         return cls.fit(np.concatenate(list(panel.factor_blocks(rows))), panel.factor_names)
 
-    def require_factors(self, names: Sequence[str], model: str) -> None:
-        own = list(self.config.factor_names)
-        if list(names) != own:
-            differing = sorted(set(own) ^ set(names))
-            cause = f"they differ in {listing(differing, 5)}" if differing else "their order differs"
-            raise InputError(f"The {model} was trained on other factors than these: {cause}.")
+    @property
+    def factor_names(self) -> list[str]:
+        return list(self.config.factor_names)
+
+    def take_over(self, other: "RobustNormalizer") -> None:
+        """Use the statistics of `other` for its factors, all of which are among these."""
+        columns = [self.factor_names.index(name) for name in other.factor_names]
+        self.center[columns] = other.center.cpu()
+        self.scale[columns] = other.scale.cpu()
 
     def forward(self, factors: torch.Tensor) -> torch.Tensor:
-        center, scale = self.center.to(factors.device), self.scale.to(factors.device)
-        return (factors - center).div_(scale).clamp_(-CLIP, CLIP).nan_to_num_(0.0)
+        """Raw factors (..., factors) as z-scores of the same shape."""
+        centred = factors - self.center.to(factors.device)
+        return centred.div_(self.scale.to(factors.device)).clamp_(-CLIP, CLIP).nan_to_num_(0.0)
 
     def restore(self, scores: torch.Tensor) -> torch.Tensor:
+        """Z-scores back in raw units. What was clipped or missing does not come back."""
         return scores * self.scale.to(scores.device) + self.center.to(scores.device)

@@ -1,6 +1,6 @@
 """A user's own factors, joined to the bars: each value holds from its date until a newer one, up to an age."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -25,6 +25,7 @@ class OwnFactor:
         offset: what is subtracted from the values before they are stored as float32.
         is_daily: whether every trading day should have a value of its own.
         last_date: the date of the column's last value.
+        coverage: the share of the panel's rows that have a value.
     """
 
     name: str
@@ -32,6 +33,7 @@ class OwnFactor:
     offset: float = 0.0
     is_daily: bool = True
     last_date: str = ""
+    coverage: float = 0.0
 
 
 def _offset(values: np.ndarray) -> float:
@@ -48,7 +50,8 @@ def _describe(table: DatedTable, name: str, max_age: int | None) -> OwnFactor:
     known = np.isfinite(table[name])
     if not known.any():
         return OwnFactor(name)
-    stock, date = table.stock[known], table.date[known]
+    stock = table.stock[known]
+    date = table.date[known]
     gaps = np.diff(date.view(np.int64))[stock[1:] == stock[:-1]]
     spacing = float(np.median(gaps)) if len(gaps) else np.inf
     if max_age is None:
@@ -66,13 +69,13 @@ class OwnFactors:
     @classmethod
     def of_tables(cls, tables: list[DatedTable], max_age: int | None = None) -> "OwnFactors":
         """Every column, each carried forward for `max_age` days or for a time that suits its spacing."""
-        require_range("factor_age", max_age or 0, 0)
+        require_range("`--factor-age`", max_age or 0, 0)
         return cls(tables, [_describe(table, name, max_age) for table in tables for name in table.values])
 
     def __post_init__(self) -> None:
         given = {name for table in self.tables for name in table.values}
         if missing := [factor.name for factor in self.factors if factor.name not in given]:
-            raise InputError(f"The forecaster needs your own factors ({listing(missing)}). Give them with --factors.")
+            raise InputError(f"The forecaster needs your own factors ({listing(missing)}). Give them with `--factors`.")
 
     def record(self, bars: DatedTable, findings: Findings) -> None:
         """Refuse a table that meets no bar, and note how the others are joined."""
@@ -88,6 +91,14 @@ class OwnFactors:
             findings.notes.append(f"Each value of {names} counts as known on its date, and holds for up to {age} days.")
         for factor in (factor for factor in self.factors if factor.offset):
             findings.notes.append(f"{factor.name} is stored less {factor.offset:.15g}, to keep its precision.")
+
+    def with_coverage(self, bars: DatedTable) -> list[OwnFactor]:
+        """The factors, each with its coverage of a sample of `bars`."""
+        rows = slice(None, None, 1 + len(bars) // 20_000)
+        shares = (~np.isnan(self.at(bars.symbols, bars.stock[rows], bars.date[rows], fresh_only=True))).mean(0)
+        return [
+            replace(factor, coverage=round(float(share), 3)) for factor, share in zip(self.factors, shares, strict=True)
+        ]
 
     def at(self, symbols: np.ndarray, stock: np.ndarray, date: np.ndarray, fresh_only: bool = False) -> np.ndarray:
         """The factors (rows, factors) as known on each `date`, for `symbols[stock]`; NaN where none is recent.

@@ -18,7 +18,7 @@ from stockloom.dates import Day, as_day
 from stockloom.errors import InputError, require_choice
 from stockloom.factors.labels import Label
 from stockloom.factors.own import OwnFactor
-from stockloom.hub import Pushable, locate, opening, write_card
+from stockloom.hub import Pushable, locate, opening, take_hub_options, write_card
 from stockloom.integrity import SummedFile, checksums, damaged
 from stockloom.outputs import OutputFolder, PathLike, fingerprint, write_json
 from stockloom.prices.dated import DatedTable
@@ -38,7 +38,8 @@ LABEL_KEY = b"stockloom.label"
 def write_dataset(folder: Path, batches: Iterator[pa.RecordBatch], metadata: dict[bytes, str] | None = None) -> str:
     """Write batches as a folder for `datasets.load_from_disk`, and return the checksum of its data file.
 
-    `save_to_disk` would cut them into chunks of 1,000 rows, and needs the whole table first.
+    `save_to_disk` would copy the finished file into chunks of 1,000 rows, and importing `datasets` alone takes about as
+    long as a small `prepare`.
     """
     batch: Any = next(batches)
     schema = batch.schema.with_metadata(metadata or {})
@@ -77,7 +78,8 @@ class Panel(Pushable):
     """
 
     def __init__(self, folder: Path, facts: dict[str, Any]) -> None:
-        self.folder, self.facts = folder, facts
+        self.folder = folder
+        self.facts = facts
         self.factor_names: list[str] = facts["factor_names"]
         self.own_factors = [OwnFactor(**entry) for entry in facts.get("own_factors", [])]
         self.universes: list[str] = ["all", *facts["universes"]]
@@ -86,7 +88,8 @@ class Panel(Pushable):
         self._version = self._file_version()
         self._places: list[tuple[int, int]] = []  # byte offset and first row of each batch
         with self._mapped() as source:
-            self._schema, rows = pa.ipc.read_schema(pa.ipc.read_message(source)), 0
+            self._schema = pa.ipc.read_schema(pa.ipc.read_message(source))
+            rows = 0
             while source.size() - source.tell() > 8:  # the stream ends in a mark of 8 bytes
                 self._places.append((source.tell(), rows))
                 rows += self._batch(source).num_rows
@@ -109,6 +112,14 @@ class Panel(Pushable):
 
     def __len__(self) -> int:
         return int(self.facts["rows"])
+
+    def __repr__(self) -> str:
+        facts = self.facts
+        return (
+            f"Panel of {facts['stocks']:,} stocks (market {self.market}), {facts['first_day']} to {facts['last_day']}: "
+            f"{len(self):,} rows, {len(self.factor_names)} factors, label {self.label}, "
+            f"universes {', '.join(self.universes)}."
+        )
 
     def _file_version(self) -> tuple[int, int]:
         status = (self.folder / DATA_FILE).stat()
@@ -163,7 +174,7 @@ class Panel(Pushable):
         if "session" in values:
             bars.findings = Findings.from_json(json.loads(self._path(FINDINGS_FILE).read_text("utf-8")))
         else:
-            _complete_first_bars(bars)
+            _complete_format_1(bars)
         return bars
 
     @property
@@ -189,7 +200,8 @@ class Panel(Pushable):
     def with_label(self, label: Label) -> "Panel":
         """The same panel under another label."""
         panel = copy.copy(self)
-        panel.facts, panel.label = self.facts | {"label": vars(label)}, label
+        panel.facts = self.facts | {"label": vars(label)}
+        panel.label = label
         for cached in ("labels", "dataset"):
             vars(panel).pop(cached, None)
         return panel
@@ -210,14 +222,18 @@ class Panel(Pushable):
             raise InputError(f"The panel starts on {calendar[0]}, so it has no day until {as_day(until)}.")
         return calendar[-1 if until is None else np.searchsorted(calendar, as_day(until), "right") - 1]
 
-    def factor_blocks(self, rows: np.ndarray, block: int = 4096) -> Iterator[np.ndarray]:
-        """The raw factors of the sorted `rows`, a block at a time."""
+    def factor_blocks(
+        self, rows: np.ndarray, names: list[str] | None = None, block: int = 4096
+    ) -> Iterator[np.ndarray]:
+        """The raw factors (rows, names) of the sorted `rows`, a block at a time. `names` defaults to all."""
+        columns = None if names in (None, self.factor_names) else pd.Index(self.factor_names).get_indexer(names)
         firsts = [first for _, first in self._places]
         edges = np.searchsorted(rows, [*firsts, len(self)])
         for batch, first, low, high in zip(self._batches(), firsts, edges[:-1], edges[1:], strict=True):
             factors = batch["factors"].flatten().to_numpy().reshape(-1, len(self.factor_names))
             for start in range(low, high, block):
-                yield factors.take(rows[start : min(start + block, high)] - first, axis=0)
+                values = factors.take(rows[start : min(start + block, high)] - first, axis=0)
+                yield values if columns is None else values.take(columns, axis=1)
 
     def save_pretrained(self, folder: PathLike) -> None:
         with OutputFolder(folder, kind="panel").writing() as partial:
@@ -226,21 +242,25 @@ class Panel(Pushable):
             write_panel(partial, self._with_own_labels(), self.facts)
 
 
-def _complete_first_bars(bars: DatedTable) -> None:
-    """The first panels had one calendar for all stocks, no undecided jumps, and no list of what they took out."""
+def _complete_format_1(bars: DatedTable) -> None:
+    """A panel of format 1 has one calendar for all stocks, no undecided jumps, and no list of what it took out."""
     bars.values |= {"session": bars.slot, "undecided": np.zeros(len(bars), bool)}
     for row in np.flatnonzero(bars["bridged"]):
         ratio = float(bars["factor"][row - 1] / bars["factor"][row])
         move = float(bars["close"][row] / bars["close"][row - 1]) * ratio - 1
         evidence = f"close {move:+.1%}: taken for a split by an earlier stockloom; prepare the panel again to judge it"
-        symbol, date = bars.symbols[bars.stock[row]], str(bars.date[row])
+        symbol = bars.symbols[bars.stock[row]]
+        date = str(bars.date[row])
         bars.findings.jumps.append(Jump(symbol, date, Verdict.SPLIT, move, ratio, evidence))
 
 
 def load_panel(panel: "PathLike | Panel", **hub_options: Any) -> Panel:
-    """Open a panel that `prepare` wrote, from a folder or a Hub dataset id."""
+    """Open a panel that `prepare` wrote, from a folder or a Hub dataset id.
+
+    `hub_options` are the Hub's keywords: `revision`, `token`, `cache_dir`, `local_files_only` and `force_download`.
+    """
     if isinstance(panel, Panel):
         return panel
-    folder, manifest = locate(panel, "panel", hub_options)
+    folder, manifest = locate(panel, "panel", take_hub_options(hub_options, [], "load_panel"))
     with opening(folder):
         return Panel(folder, manifest["facts"])

@@ -78,7 +78,7 @@ def prepare(
     folder = OutputFolder(out, overwrite, kind="panel", inputs=inputs)
     target = Label(label, horizon)
     if factors is None and factor_age is not None:
-        raise InputError("factor_age is the age of your own factors, but none were given with --factors.")
+        raise InputError("`--factor-age` is the age of your own factors, but none were given with `--factors`.")
     own = None if factors is None else OwnFactors.of_tables(read_factors(factors, options), factor_age)
     bars, indices = set_indices_aside(read_repaired(prices, options))
     if len(bars.calendar) < MIN_DAYS + target.reach:
@@ -107,7 +107,7 @@ def prepare(
         "universes": list(universes),
         "indices": [] if indices is None else list(indices.columns),
         "factor_names": features.names,
-        "own_factors": [] if own is None else list(map(vars, own.factors)),
+        "own_factors": [] if own is None else list(map(vars, own.with_coverage(bars))),
     }
     with folder.writing() as partial:
         write_json(partial / FINDINGS_FILE, bars.findings.to_json())

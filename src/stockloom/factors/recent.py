@@ -11,7 +11,7 @@ from stockloom.factors.features import Features
 from stockloom.factors.normalizer import RobustNormalizer
 from stockloom.factors.own import OwnFactor, OwnFactors
 from stockloom.factors.panel import Panel
-from stockloom.factors.scope import Scope
+from stockloom.factors.provenance import Provenance
 from stockloom.factors.stocks import Stocks
 from stockloom.factors.windows import WindowStore, with_history
 from stockloom.prices.dated import DatedTable
@@ -32,25 +32,24 @@ class FactorSource:
 
     @classmethod
     def open(
-        cls, stocks: Stocks, factors: Source, normalizer: RobustNormalizer, scope: Scope, options: ReadOptions
+        cls, stocks: Stocks, factors: Source, normalizer: RobustNormalizer, provenance: Provenance, options: ReadOptions
     ) -> "FactorSource":
-        names = list(normalizer.config.factor_names)
+        names = normalizer.factor_names
         with_alpha158 = names[: len(alpha158.NAMES)] == alpha158.NAMES
         own_names = names[len(alpha158.NAMES) :] if with_alpha158 else names
         if factors is not None and (stocks.panel is not None or not own_names):
             why = "The forecaster takes no factors of your own" if not own_names else "A panel holds its own factors"
-            raise InputError(f"{why}, so --factors would have no effect. Leave it out.")
+            raise InputError(f"{why}, so `--factors` would have no effect. Leave it out.")
         if stocks.panel is not None:
-            normalizer.require_factors(stocks.panel.factor_names, "forecaster")
-            scope.require_offsets(stocks.panel)
+            provenance.require_factors(stocks.panel, names)
             if with_alpha158 and not np.array_equal(stocks.bars["close"], stocks.panel.bars["close"], equal_nan=True):
                 raise InputError(
-                    "A panel's factors were computed with those jumps in. Give --jumps to prepare instead."
+                    "A panel's factors were computed with those jumps in. Give `--jumps` to prepare instead."
                 )
             stored = {factor.name: factor for factor in stocks.panel.own_factors}
             own_factors = [stored.get(name, OwnFactor(name)) for name in own_names]
             return cls(stocks.bars, stocks.panel, None, own_factors, with_alpha158)
-        own_factors = [scope.own_factors.get(name, OwnFactor(name)) for name in own_names]
+        own_factors = [provenance.own_factor(name) for name in own_names]
         own = OwnFactors([] if factors is None else read_factors(factors, options), own_factors)
         own.record(stocks.bars, stocks.bars.findings)
         return cls(stocks.bars, None, own if own_names else None, own_factors, with_alpha158)
@@ -67,7 +66,7 @@ class FactorSource:
             return ~np.isnan(self.own.at(bars.symbols, bars.stock[rows], bars.date[rows], fresh_only=True))
         if self.panel is None or not self.own_factors:
             return np.ones((len(rows), 0), bool)
-        stored = np.concatenate(list(self.panel.factor_blocks(rows)))[:, -len(self.own_factors) :]
+        stored = np.concatenate(list(self.panel.factor_blocks(rows, [factor.name for factor in self.own_factors])))
         ends = [
             factor.last_date if factor.is_daily and factor.last_date else "2200-01-01" for factor in self.own_factors
         ]

@@ -34,7 +34,7 @@ class Stocks:
 def panel_bars(panel: Panel, options: ReadOptions) -> DatedTable:
     """A panel's bars under the market and the choices on jumps of `options`."""
     if options.resample or options.timezone:
-        raise InputError("A panel's bars are already daily and dated. Give --resample and --timezone to prepare.")
+        raise InputError("A panel's bars are already daily and dated. Give `--resample` and `--timezone` to prepare.")
     bars = copy.copy(panel.bars)
     bars.findings = bars.findings.copy()
     if options.market is not None:

@@ -4,20 +4,17 @@ import copy
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
 
 from stockloom.dates import Day, as_day
-from stockloom.errors import InputError, require_range
-from stockloom.factors.labels import is_ordinary, rank_within_day
+from stockloom.factors.labels import rank_within_day
 from stockloom.factors.normalizer import RobustNormalizer
 from stockloom.factors.panel import Panel
 from stockloom.prices.dated import DatedTable
-from stockloom.training import Objective, draw_without_replacement
-
-MIN_TRAINING_DAYS = 20
+from stockloom.training.objective import Objective, draw_without_replacement
 
 
 class Batch(NamedTuple):
@@ -35,29 +32,6 @@ def sample_rows(bars: DatedTable, window: int, since: Day | None = None, until: 
     if since is not None:
         usable &= bars.date >= as_day(since)
     return usable if until is None else usable & (bars.date <= as_day(until))
-
-
-def training_rows(
-    panel: Panel, settings: dict[str, Any], until: np.datetime64, since: Day | None = None, universe: str | None = None
-) -> np.ndarray:
-    """Samples whose label is known by `until`, less the extreme ones that `settings` drop."""
-    bars, window = panel.bars, settings["window"]
-    require_range("window", window, 1, 250)
-    known = panel.label.known_by(bars, until)
-    rows = np.flatnonzero(sample_rows(bars, window, since) & panel.members(universe) & known & ~np.isnan(panel.labels))
-    rows = rows[
-        is_ordinary(panel.labels[rows], bars.slot[rows], settings["drop_threshold"], settings["drop_percentile"])
-    ]
-    stocks_by_day = np.bincount(bars.slot[rows], minlength=1)
-    period = "" if since is None else f"from {as_day(since)} "
-    if (days := np.count_nonzero(stocks_by_day)) < MIN_TRAINING_DAYS:
-        raise InputError(
-            f"Too short a history: {period}until {until}, {days} days have a whole window and a known label in "
-            f"universe '{universe or 'all'}', and training needs {MIN_TRAINING_DAYS}. Widen the period."
-        )
-    if stocks_by_day.max() < 3:
-        raise InputError("Labels are ranks among a day's stocks, so training needs at least 3 stocks.")
-    return rows[stocks_by_day[bars.slot[rows]] > 1]
 
 
 def with_history(count: int, earlier: int, *samples: np.ndarray) -> np.ndarray:
@@ -87,9 +61,12 @@ class WindowStore:
     def __init__(
         self, blocks: Iterable[np.ndarray], rows: np.ndarray, normalizer: RobustNormalizer, window: int
     ) -> None:
-        self.rows, self.normalizer, self.window = rows, normalizer, window
+        self.rows = rows
+        self.normalizer = normalizer
+        self.window = window
         self.values = torch.empty(len(rows), len(normalizer.center), dtype=torch.float16)
-        filled, on_host = 0, copy.deepcopy(normalizer).cpu()
+        on_host = copy.deepcopy(normalizer).cpu()
+        filled = 0
         for block in blocks:
             self.values[filled : filled + len(block)] = on_host(torch.from_numpy(block))
             filled += len(block)
@@ -98,7 +75,11 @@ class WindowStore:
     def of_panel(cls, panel: Panel, normalizer: RobustNormalizer, window: int, *samples: np.ndarray) -> "WindowStore":
         """Hold just the rows that the windows of these samples need."""
         rows = with_history(len(panel), window - 1, *samples)
-        return cls(panel.factor_blocks(rows), rows, normalizer, window)
+        return cls(panel.factor_blocks(rows, normalizer.factor_names), rows, normalizer, window)
+
+    @property
+    def factors(self) -> int:
+        return int(self.values.shape[1])
 
     def to(self, device: torch.device) -> "WindowStore":
         """Move to a GPU if that leaves half of its memory free."""
@@ -143,17 +124,23 @@ class Samples:
         days = bars.slot[rows]
         labels = np.zeros(len(rows), np.float32) if returns is None else rank_within_day(returns[rows], days)
         codes = np.stack([group_codes(groups[kind], known.get(kind, [])) for kind in ("sector", "industry")], 1)
-        tensors = (
-            torch.from_numpy(array).to(store.values.device) for array in (labels, codes.astype("i2")[bars.stock[rows]])
+        device = store.values.device
+        return cls(
+            store=store,
+            rows=rows,
+            days=days,
+            starts=store.starts(rows),
+            labels=torch.from_numpy(labels).to(device),
+            groups=torch.from_numpy(codes.astype("i2")[bars.stock[rows]]).to(device),
         )
-        return cls(store, rows, days, store.starts(rows), *tensors)
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def batch(self, indices: torch.Tensor, dtype: torch.dtype = torch.float32) -> Batch:
         """These samples, on the device of `indices`."""
-        device, own = indices.device, indices.to(self.starts.device)
+        device = indices.device
+        own = indices.to(self.starts.device)
         windows = self.store.gather(self.starts[own]).to(device).to(dtype)
         return Batch(windows, self.labels[own].to(device), self.groups[own].to(device).long(), indices)
 
@@ -176,6 +163,14 @@ class Samples:
     def with_labels(self, labels: np.ndarray) -> "Samples":
         return replace(self, labels=torch.from_numpy(labels.astype(np.float32)).to(self.labels.device))
 
+    def with_windows(self, windows: torch.Tensor, labels: torch.Tensor) -> "Samples":
+        """These samples with other windows (samples, days, factors), which are stored end to end, and other labels."""
+        device = self.starts.device
+        store = copy.copy(self.store)
+        store.values = windows.flatten(0, 1).half().to(device)
+        starts = torch.arange(len(self), device=device) * store.window
+        return replace(self, store=store, starts=starts, labels=labels.float().to(device))
+
     def with_shuffled_labels(self, seed: int) -> "Samples":
         """Each day's labels dealt out afresh among that day's stocks."""
         noise = np.random.default_rng(seed).random(len(self))
@@ -191,7 +186,8 @@ class Samples:
     @cached_property
     def date_means(self) -> tuple[torch.Tensor, torch.Tensor]:
         """Each date's mean of its windows' last days (dates, factors), and which of those dates each sample has."""
-        last_days, device = self.starts + self.store.window - 1, self.starts.device
+        device = self.starts.device
+        last_days = self.starts + self.store.window - 1
         means = [self.store.values[last_days[torch.from_numpy(day).to(device)]].float().mean(0) for day in self.by_day]
         return torch.stack(means), torch.from_numpy(np.unique(self.days, return_inverse=True)[1]).to(device)
 
@@ -201,8 +197,9 @@ class SampleObjective(Objective):
 
     def __init__(self, samples: Samples, batch_size: int) -> None:
         super().__init__()
-        require_range("batch_size", batch_size, 2)
-        self.samples, self.batch_size, self.capturable = samples, batch_size, samples.starts.is_cuda
+        self.samples = samples
+        self.batch_size = batch_size
+        self.capturable = samples.starts.is_cuda
 
     def draw(self, step: int, seed: int) -> np.ndarray:
         return draw_without_replacement(len(self.samples), self.batch_size, step, seed)

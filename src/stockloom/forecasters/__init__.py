@@ -1,0 +1,1 @@
+"""Models that rank stocks: their backbones and recipes, fitting, scoring and orders."""

@@ -1,44 +1,18 @@
 """Networks that score one stock's window at a time."""
 
 import math
-from dataclasses import dataclass
 from itertools import pairwise
+from typing import Annotated
 
 import torch
+from pydantic import Field
 from torch import nn
 from torch.nn import functional as F
 
+from stockloom.forecasters.base import Backbone, DepthSettings, DropoutSettings, Shape, WidthSettings, backbone
 from stockloom.layers import day_mlp, short_attention, sinusoids
 
 CACHED_VALUES = 1 << 21
-
-
-@dataclass(frozen=True)
-class Shape:
-    """The sizes that a backbone is built for. `sectors` and `industries` count the known ones."""
-
-    factors: int
-    window: int
-    sectors: int = 0
-    industries: int = 0
-    width: int = 64
-    layers: int = 2
-    dropout: float = 0.0
-
-
-class Backbone(nn.Module):
-    """`encode` gives features, and `head` turns them into a score. A cross-sectional one takes one date's stocks."""
-
-    cross_sectional = False
-    head: nn.Module
-
-    def encode(self, windows: torch.Tensor, groups: torch.Tensor) -> torch.Tensor:
-        raise NotImplementedError
-
-    def forward(self, windows: torch.Tensor, groups: torch.Tensor) -> torch.Tensor:
-        features = self.encode(windows, groups)
-        with torch.autocast(features.device.type, enabled=False):
-            return self.head(features.float()).squeeze(-1)  # (B, T, F) -> (B,)
 
 
 def recur(rnn: nn.RNNBase, inputs: torch.Tensor) -> torch.Tensor:
@@ -49,51 +23,60 @@ def recur(rnn: nn.RNNBase, inputs: torch.Tensor) -> torch.Tensor:
         return rnn(inputs.float())[0]
 
 
+@backbone("mlp", DropoutSettings)
 class MLP(Backbone):
-    def __init__(self, shape: Shape) -> None:
+    def __init__(self, shape: Shape, settings: DropoutSettings) -> None:
         super().__init__()
-        sizes = [shape.factors * shape.window] + [shape.width] * shape.layers
+        sizes = [shape.factors * shape.window] + [settings.width] * settings.layers
         self.body = nn.Sequential(nn.Flatten())
         for inputs, outputs in pairwise(sizes):
-            self.body.extend([nn.Linear(inputs, outputs), nn.LeakyReLU(0.1), nn.Dropout(shape.dropout)])
-        self.head = nn.Linear(shape.width, 1)
+            self.body.extend([nn.Linear(inputs, outputs), nn.LeakyReLU(0.1), nn.Dropout(settings.dropout)])
+        self.head = nn.Linear(settings.width, 1)
 
     def encode(self, windows: torch.Tensor, groups: torch.Tensor) -> torch.Tensor:
         return self.body(windows)
 
 
-class DayMLP(MLP):
-    def __init__(self, shape: Shape) -> None:
-        Backbone.__init__(self)
-        self.body, self.head = day_mlp(shape.factors, shape.window, shape.width), nn.Linear(shape.width, 1)
+@backbone("daymlp", WidthSettings)
+class DayMLP(Backbone):
+    def __init__(self, shape: Shape, settings: WidthSettings) -> None:
+        super().__init__()
+        self.body = day_mlp(shape.factors, shape.window, settings.width)
+        self.head = nn.Linear(settings.width, 1)
+
+    def encode(self, windows: torch.Tensor, groups: torch.Tensor) -> torch.Tensor:
+        return self.body(windows)
 
 
+@backbone("gru", DepthSettings)
 class GRU(Backbone):
     cell: type[nn.GRU] | type[nn.LSTM] = nn.GRU
 
-    def __init__(self, shape: Shape) -> None:
+    def __init__(self, shape: Shape, settings: DepthSettings) -> None:
         super().__init__()
-        self.rnn = self.cell(shape.factors, shape.width, shape.layers, batch_first=True)
-        self.head = nn.Linear(shape.width, 1)
+        self.rnn = self.cell(shape.factors, settings.width, settings.layers, batch_first=True)
+        self.head = nn.Linear(settings.width, 1)
 
     def encode(self, windows: torch.Tensor, groups: torch.Tensor) -> torch.Tensor:
         return recur(self.rnn, windows)[:, -1]
 
 
+@backbone("lstm", DepthSettings)
 class LSTM(GRU):
     cell = nn.LSTM
 
 
+@backbone("alstm", DropoutSettings)
 class ALSTM(Backbone):
     """A GRU whose last output is joined by an attention-weighted sum of all its outputs."""
 
-    def __init__(self, shape: Shape) -> None:
+    def __init__(self, shape: Shape, settings: DropoutSettings) -> None:
         super().__init__()
-        width = shape.width
+        width = settings.width
         self.embed = nn.Sequential(nn.Linear(shape.factors, width), nn.Tanh())
-        self.rnn = nn.GRU(width, width, shape.layers, batch_first=True)
+        self.rnn = nn.GRU(width, width, settings.layers, batch_first=True)
         self.attend = nn.Sequential(
-            nn.Linear(width, width // 2), nn.Dropout(shape.dropout), nn.Tanh(), nn.Linear(width // 2, 1, bias=False)
+            nn.Linear(width, width // 2), nn.Dropout(settings.dropout), nn.Tanh(), nn.Linear(width // 2, 1, bias=False)
         )
         self.head = nn.Linear(2 * width, 1)
 
@@ -102,14 +85,15 @@ class ALSTM(Backbone):
         return torch.cat([outputs[:, -1], (self.attend(outputs).softmax(1) * outputs).sum(1)], 1)
 
 
+@backbone("sfm", WidthSettings)
 class SFM(Backbone):
     """State Frequency Memory (Zhang et al., 2017): each hidden unit keeps a spectrum of its past."""
 
     frequencies = 25
 
-    def __init__(self, shape: Shape) -> None:
+    def __init__(self, shape: Shape, settings: WidthSettings) -> None:
         super().__init__()
-        width = shape.width
+        width = settings.width
         self.sizes = [width, width, width, self.frequencies, width]  # input, output and two forget gates; the cell
         self.from_input = nn.Linear(shape.factors, sum(self.sizes))
         self.from_state = nn.Linear(width, sum(self.sizes), bias=False)
@@ -121,13 +105,15 @@ class SFM(Backbone):
         nn.init.ones_(self.from_input.bias[2 * width : -width])
 
     def encode(self, windows: torch.Tensor, groups: torch.Tensor) -> torch.Tensor:
-        inputs, days = self.from_input(windows), torch.arange(1, windows.shape[1] + 1, device=windows.device)
+        inputs = self.from_input(windows)
+        days = torch.arange(1, windows.shape[1] + 1, device=windows.device)
         angles = 2 * math.pi / self.frequencies * days[:, None] * torch.arange(self.frequencies, device=days.device)
         waves = torch.cat([angles.cos(), angles.sin()], 1).to(inputs.dtype)
         hidden = inputs.new_zeros(len(inputs), self.sizes[0])
         # The forget gate is an outer product, so the spectrum is Σ over past days of units ⊗ phases. Its power is
         # found from those two factors, and the (width, frequencies) matrix of each window is never built.
-        units, phases = hidden[:, None][:, :0], waves[:0].expand(len(inputs), -1, -1)
+        units = inputs.new_zeros(len(inputs), 0, self.sizes[0])  # (B, days so far, width)
+        phases = inputs.new_zeros(len(inputs), 0, 2 * self.frequencies)
         for day, wave in zip(inputs.unbind(1), waves, strict=True):
             gates, cell = (day + self.from_state(hidden)).split([sum(self.sizes[:-1]), self.sizes[-1]], 1)
             enter, leave, keep_unit, keep_frequency = F.hardsigmoid(gates).split(self.sizes[:-1], 1)
@@ -146,15 +132,15 @@ class EncoderLayer(nn.Module):
     def __init__(self, width: int, dropout: float, feed_forward_width: int) -> None:
         super().__init__()
         self.feed_forward_width = feed_forward_width
-        self.query, self.key_value, self.out = (
-            nn.Linear(width, width),
-            nn.Linear(width, 2 * width),
-            nn.Linear(width, width),
-        )
+        self.query = nn.Linear(width, width)
+        self.key_value = nn.Linear(width, 2 * width)
+        self.out = nn.Linear(width, width)
         self.feed_forward = nn.Sequential(
             nn.Linear(width, feed_forward_width), nn.ReLU(inplace=True), nn.Linear(feed_forward_width, width)
         )
-        self.first_norm, self.second_norm, self.dropout = nn.LayerNorm(width), nn.LayerNorm(width), nn.Dropout(dropout)
+        self.first_norm = nn.LayerNorm(width)
+        self.second_norm = nn.LayerNorm(width)
+        self.dropout = nn.Dropout(dropout)
 
     def forward(self, days: torch.Tensor, last_only: bool) -> torch.Tensor:
         wanted = days[:, -1:] if last_only else days
@@ -168,14 +154,19 @@ class EncoderLayer(nn.Module):
         return self.second_norm(wanted + self.dropout(torch.cat([self.feed_forward(piece) for piece in pieces])))
 
 
+class TransformerSettings(DropoutSettings):
+    width: Annotated[int, Field(ge=EncoderLayer.heads, multiple_of=EncoderLayer.heads)]
+
+
+@backbone("transformer", TransformerSettings)
 class Transformer(Backbone):
-    def __init__(self, shape: Shape, feed_forward_width: int = 256) -> None:
+    def __init__(self, shape: Shape, settings: TransformerSettings, feed_forward_width: int = 256) -> None:
         super().__init__()
-        self.embed = nn.Linear(shape.factors, shape.width)
+        self.embed = nn.Linear(shape.factors, settings.width)
         self.layers = nn.ModuleList(
-            EncoderLayer(shape.width, shape.dropout, feed_forward_width) for _ in range(shape.layers)
+            EncoderLayer(settings.width, settings.dropout, feed_forward_width) for _ in range(settings.layers)
         )
-        self.head = nn.Linear(shape.width, 1)
+        self.head = nn.Linear(settings.width, 1)
 
     def encode(self, windows: torch.Tensor, groups: torch.Tensor) -> torch.Tensor:
         days = self.embed(windows)

@@ -1,64 +1,89 @@
-"""Fitting a network to samples, and scoring samples with it."""
+"""Fitting a network to one lesson."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from pathlib import Path
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 import torch
 
 from stockloom.augmenters.base import Augmenter
-from stockloom.errors import require_range
 from stockloom.factors.windows import Batch, SampleObjective, Samples
-from stockloom.forecasters.backbones import Backbone
-from stockloom.forecasters.classical import Classical
-from stockloom.forecasters.wrappers import Ensemble, OwnModule, Relative
+from stockloom.forecasters.base import Backbone, BatchSettings, Classical, GradientSettings
+from stockloom.forecasters.own_models import OwnModule
+from stockloom.forecasters.recipes import Member, Recipe
+from stockloom.forecasters.wrappers import Ensemble, Relative
+from stockloom.hardware import compute_dtype, current_hardware, seeded
 from stockloom.progress import progress
-from stockloom.training import (
-    Schedule,
-    compute_dtype,
-    decay_for,
-    draw_without_replacement,
-    get_accelerator,
-    seeded,
-    train,
-)
+from stockloom.training.checkpoints import Loss
+from stockloom.training.loop import IN_MEMORY, Workspace, train
+from stockloom.training.objective import Schedule, decay_for, draw_without_replacement
 
 MIN_STEPS = 100
 MAX_STOCKS_PER_DATE = 1024
+ROWS_AT_ONCE = 4096
+MEMBER_SEED_STEP = 1_000_003
+
+
+@dataclass(frozen=True)
+class Lesson:
+    """What a forecaster trains on.
+
+    Attributes:
+        budget_samples: the budget is set as if there were so many samples; by default as many as there are.
+        samples_behind: where the labels pass on what was learned from more samples, how many those were.
+        start: a trained network to go on from, in place of a new one.
+    """
+
+    samples: Samples
+    augmenter: Augmenter | None = None
+    budget_samples: int | None = None
+    samples_behind: int = 0
+    start: Backbone | None = None
+
+    @property
+    def evidence(self) -> int:
+        """The number of samples that its knowledge rests on, which sets the weight decay."""
+        passed_on = 0 if self.augmenter is None else self.augmenter.samples_behind
+        return max(len(self.samples), self.samples_behind, passed_on)
 
 
 class Forecasting(SampleObjective):
     """Squared error on the label's rank, with windows augmented afresh in every batch."""
 
-    running_loss: torch.Tensor
-
     def __init__(self, network: Backbone, samples: Samples, augmenter: Augmenter | None, batch_size: int) -> None:
         super().__init__(samples, batch_size)
-        self.date_means = samples.date_means if isinstance(network, Relative) else None
+        self.date_means = None
         if isinstance(network, Relative):  # with each date's mean known, a batch can mix dates
+            self.date_means = samples.date_means
             network = network.network
-        self.network, self.augmenter = network, augmenter
-        self.capturable &= not isinstance(network, OwnModule) and (augmenter is None or augmenter.capturable)
-        self.tracks_loss = augmenter is not None and augmenter.loss_guided
-        if self.tracks_loss:
-            self.register_buffer("running_loss", samples.labels.square())
+        self.network = network
+        self.augmenter = augmenter
+        is_users = any(isinstance(part, OwnModule) for part in network.modules())
+        if is_users or (augmenter is not None and not augmenter.capturable):
+            self.capturable = False
+        self.running_loss = samples.labels.square() if augmenter is not None and augmenter.loss_guided else None
         if network.cross_sectional:  # one size for every date, so that steps share a shape
             sizes = [len(indices) for indices in samples.by_day]
             self.batch_size = min(int(np.quantile(sizes, 0.25)), MAX_STOCKS_PER_DATE)
 
+    def move_data(self, device: torch.device) -> None:
+        if self.running_loss is not None:
+            self.running_loss = self.running_loss.to(device)
+
+    def running_state(self) -> dict[str, torch.Tensor]:
+        return {} if self.running_loss is None else {"running_loss": self.running_loss}
+
     def draw(self, step: int, seed: int) -> np.ndarray:
         if not self.network.cross_sectional:
             return super().draw(step, seed)
-        day = self.samples.by_day[draw_without_replacement(len(self.samples.by_day), 1, step, seed)[0]]
-        return np.resize(np.random.default_rng([seed, step]).permutation(day), self.batch_size)
+        (day,) = draw_without_replacement(len(self.samples.by_day), 1, step, seed)
+        return np.resize(np.random.default_rng([seed, step]).permutation(self.samples.by_day[day]), self.batch_size)
 
     def batch(self, indices: torch.Tensor) -> Batch:
         batch = self.samples.batch(indices, compute_dtype(indices.device))
         if self.augmenter is not None:
             with torch.no_grad():
-                batch = self.augmenter(batch, self.running_loss[indices] if self.tracks_loss else None)
+                batch = self.augmenter(batch, None if self.running_loss is None else self.running_loss[indices])
         if self.date_means is None:
             return batch
         means, dates = self.date_means
@@ -67,97 +92,56 @@ class Forecasting(SampleObjective):
     def forward(self, indices: torch.Tensor) -> torch.Tensor:
         batch = self.batch(indices)
         losses = (self.network(batch.windows, batch.groups) - batch.labels).square()
-        if self.tracks_loss:
+        if self.running_loss is not None:
             self.running_loss[indices] = self.running_loss[indices].lerp(losses.detach(), 0.5)
         return losses.mean()
 
 
-def window_budget(settings: dict[str, Any], samples: int) -> int:
-    """How many windows a run sees: `epochs` passes over `samples`, up to `windows`."""
-    require_range("windows", settings["windows"], 1)
-    require_range("epochs", settings["epochs"], 0.01)
-    return min(settings["windows"], round(settings["epochs"] * samples))
+def _fit_in_one_go(network: Backbone, lesson: Lesson, budget: int, seed: int, description: str) -> None:
+    hardware = current_hardware()
+    objective = Forecasting(network, lesson.samples, lesson.augmenter, ROWS_AT_ONCE).to(hardware.device)
+    objective.move_data(hardware.device)
+    count = min(budget, len(lesson.samples)) if lesson.augmenter is None else budget  # a plain repeat adds nothing
+    drawn = torch.from_numpy(draw_without_replacement(len(lesson.samples), count, 0, seed)).to(hardware.device)
+
+    def batches() -> Iterator[Batch]:
+        for indices in drawn.split(ROWS_AT_ONCE):
+            with hardware.autocast():
+                batch = objective.batch(indices)
+            advance(len(indices) / 2)  # the fit itself takes about as long again
+            yield batch
+
+    assert isinstance(objective.network, Classical)
+    with seeded(seed), progress(description, count) as advance:
+        objective.network.fit(batches(), count, seed)
+
+
+def _fit_member(network: Backbone, member: Member, lesson: Lesson, seed: int, workspace: Workspace) -> list[Loss]:
+    settings = member.settings
+    budget = settings.budget(lesson.budget_samples or len(lesson.samples))
+    description = f"Training {member.title}"
+    if not isinstance(settings, GradientSettings):
+        _fit_in_one_go(network, lesson, budget, seed, description)
+        return []
+    usual_size = settings.batch_size if isinstance(settings, BatchSettings) else MAX_STOCKS_PER_DATE
+    objective = Forecasting(network, lesson.samples, lesson.augmenter, max(min(usual_size, budget // MIN_STEPS), 2))
+    schedule = Schedule(
+        steps=max(budget // objective.batch_size, 1),
+        learning_rate=settings.learning_rate,
+        weight_decay=decay_for(settings.weight_decay, lesson.evidence),
+        seed=seed,
+        stop_loss=settings.stop_loss or None,
+    )
+    return train(objective, schedule, description, workspace)
 
 
 def fit_network(
-    network: Backbone,
-    settings: dict[str, Any],
-    samples: Samples,
-    seed: int,
-    augmenter: Augmenter | None = None,
-    budget_samples: int | None = None,
-    scratch: Path | None = None,
-    shared: bool = True,
-    samples_behind: int = 0,
-) -> list[dict[str, float]]:
-    """Fit in place and return the loss log.
-
-    The budget is set as if there were `budget_samples` samples. Where labels pass on what was learned from more
-    samples, `samples_behind` counts those, and sets the weight decay.
-    """
-    if isinstance(network, Ensemble):
-        log = []
-        for index, (member, own) in enumerate(zip(network.parts(), settings["members"], strict=True)):
-            folder, own_seed = scratch and scratch / str(index), (seed + 1_000_003 * index) % 2**32
-            log += fit_network(
-                member, own, samples, own_seed, augmenter, budget_samples, folder, shared, samples_behind
-            )
-        return log
-    windows = window_budget(settings, budget_samples or len(samples))
-    require_range("batch_size", settings["batch_size"], 2)
-    batch_size = max(min(settings["batch_size"], windows // MIN_STEPS), 2)
-    objective = Forecasting(network, samples, augmenter, batch_size)
-    description = f"Training {settings['backbone']}"
-    if isinstance(objective.network, Classical):
-        accelerator = get_accelerator()
-        count = windows if augmenter else min(windows, len(samples))  # a repeat of the same window adds nothing
-        drawn = torch.from_numpy(draw_without_replacement(len(samples), count, 0, seed)).to(accelerator.device)
-
-        def batches() -> Iterator[Batch]:
-            for indices in drawn.split(4096):
-                with accelerator.autocast():
-                    batch = objective.batch(indices)
-                advance(len(indices) / 2)
-                yield batch
-
-        with seeded(seed), progress(description, count) as advance:
-            objective.to(accelerator.device)
-            objective.network.fit(batches(), count, settings, seed)
-        return []
-    decay = decay_for(
-        settings["weight_decay"], max(len(samples), samples_behind, augmenter.samples_behind if augmenter else 0)
-    )
-    schedule = Schedule.of(settings, steps=max(windows // objective.batch_size, 1), seed=seed, weight_decay=decay)
-    return train(objective, schedule, description, scratch and scratch / "checkpoint.safetensors", shared)
-
-
-@contextmanager
-def _without_tf32() -> Iterator[None]:
-    """By torch's newer switches: its `allow_tf32` ones raise once a user has set one of these."""
-    cudnn: Any = torch.backends.cudnn
-    backends: list[Any] = [torch.backends, torch.backends.cuda.matmul, cudnn.conv, cudnn.rnn]
-    with ExitStack() as restore:
-        # The first switch governs those of the others that were never set, which therefore stay unset.
-        for backend in backends:
-            if backend.fp32_precision != "ieee":
-                restore.callback(setattr, backend, "fp32_precision", backend.fp32_precision)
-                backend.fp32_precision = "ieee"
-        yield
-
-
-@torch.no_grad()
-def score_samples(network: Backbone, samples: Samples) -> np.ndarray:
-    """Scores in full precision, on unedited windows."""
-    device = get_accelerator().device if torch.cuda.is_available() else torch.device("cpu")
-    network.to(device).eval()
-    size = 2048 if device.type == "cpu" else 32_768
-    pieces = (
-        samples.by_day if network.cross_sectional else np.array_split(np.arange(len(samples)), -(-len(samples) // size))
-    )
-    scores = torch.empty(len(samples), device=device)
-    with progress("Scoring", len(samples)) as advance, _without_tf32():
-        for indices in torch.from_numpy(np.concatenate(pieces)).to(device).split([len(piece) for piece in pieces]):
-            batch = samples.batch(indices)
-            scores[indices] = network(batch.windows, batch.groups)
-            advance(len(indices))
-    return scores.cpu().numpy()
+    network: Backbone, recipe: Recipe, lesson: Lesson, seed: int, workspace: Workspace = IN_MEMORY
+) -> list[Loss]:
+    """Fit each member of `network`, which `recipe` built, in place. Returns the loss log."""
+    parts = network.parts() if isinstance(network, Ensemble) else [network]
+    log = []
+    for index, (part, member) in enumerate(zip(parts, recipe.members, strict=True)):
+        own_seed = (seed + MEMBER_SEED_STEP * index) % 2**32
+        log += _fit_member(part, member, lesson, own_seed, workspace.part(str(index)))
+    return log

@@ -1,29 +1,33 @@
 """A trained forecaster: its network, its normaliser and what it has seen."""
 
-import json
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
+from huggingface_hub import ModelHubMixin
 from safetensors.torch import load_file, save_file
 from torch import nn
 
 from stockloom.dates import Day, require_unseen
-from stockloom.errors import InputError, listing
+from stockloom.errors import InputError, listing, require_known_keywords
 from stockloom.factors.normalizer import RobustNormalizer
 from stockloom.factors.panel import Panel
+from stockloom.factors.provenance import Provenance
 from stockloom.factors.recent import FactorSource
-from stockloom.factors.scope import Scope
 from stockloom.factors.stocks import open_stocks
 from stockloom.factors.windows import Samples
-from stockloom.forecasters.backbones import Backbone
-from stockloom.forecasters.fit import score_samples
+from stockloom.forecasters.base import Backbone, Shape
 from stockloom.forecasters.last_day import check_last_day
-from stockloom.forecasters.networks import build_network, uses_sectors
+from stockloom.forecasters.own_models import OwnEstimator, OwnModel
+from stockloom.forecasters.recipes import Recipe
+from stockloom.forecasters.scoring import score_samples
 from stockloom.forecasters.selection import Selection, select
-from stockloom.hub import Pushable, locate, opening, write_model_card
+from stockloom.hardware import own_random_streams
+from stockloom.hub import Pushable, locate, opening, take_hub_options, write_model_card
+from stockloom.migrations import forecaster_config
 from stockloom.outputs import PathLike, require_same_kind, write_json
 from stockloom.prices.dated import DatedTable
 from stockloom.prices.options import INFER, ReadOptions
@@ -33,15 +37,11 @@ from stockloom.progress import log
 from stockloom.weights import accept_weights
 
 MIN_COVERAGE = 0.8
+WEIGHTS_FILE = "model.safetensors"
 
 
-def sizes_of(normalizer: RobustNormalizer, window: int, known: dict[str, list[str]]) -> dict[str, int]:
-    return {
-        "factors": len(normalizer.center),
-        "window": window,
-        "sectors": len(known["sector"]),
-        "industries": len(known["industry"]),
-    }
+def shape_of(normalizer: RobustNormalizer, window_days: int, groups: dict[str, list[str]]) -> Shape:
+    return Shape(len(normalizer.factor_names), window_days, len(groups["sector"]), len(groups["industry"]))
 
 
 def score_table(bars: DatedTable, rows: np.ndarray, scores: np.ndarray) -> pd.DataFrame:
@@ -82,50 +82,120 @@ class Scored:
         return score_table(self.selection.bars, self.rows[finite], self.scores[finite])
 
 
-@dataclass
-class Forecaster(Pushable):
-    """`groups` lists the sectors and industries that the network knows. `facts` holds `last_day` and its card."""
+class Forecaster(Pushable, ModelHubMixin):  # type: ignore[misc]  # pushes are private by default
+    """A model that ranks stocks. Get one from `train_forecaster` or `from_pretrained`.
 
-    network: Backbone
-    normalizer: RobustNormalizer
-    settings: dict[str, Any]
-    groups: dict[str, list[str]]
-    facts: dict[str, Any]
+    Attributes:
+        known_groups: the sectors and industries that the network knows.
+        card: what its model card shows. Nothing else reads it.
+        device: where it scores; by default a GPU if there is one.
+    """
+
+    def __init__(
+        self,
+        network: Backbone,
+        normalizer: RobustNormalizer,
+        recipe: Recipe,
+        known_groups: dict[str, list[str]],
+        provenance: Provenance,
+    ) -> None:
+        self.network = network
+        self.normalizer = normalizer
+        self.recipe = recipe
+        self.known_groups = known_groups
+        self.provenance = provenance
+        self.card: dict[str, Any] = {}
+        self.device: torch.device | None = None
+
+    def __repr__(self) -> str:
+        members = listing(member.title for member in self.recipe.members)
+        return (
+            f"Forecaster ({members}) of {self.provenance.label} for universe '{self.provenance.universe}', from "
+            f"{self.window} days of {len(self.normalizer.factor_names)} factors. "
+            f"It has seen data until {self.last_day}."
+        )
 
     @property
     def last_day(self) -> str:
-        return str(self.facts["last_day"])
+        """The last day that it has seen. It predicts only later ones."""
+        return self.provenance.last_day
 
     @property
     def window(self) -> int:
-        return int(self.settings["window"])
+        return self.recipe.data.window_days
+
+    @property
+    def uses_sectors(self) -> bool:
+        return any(isinstance(part, Backbone) and part.uses_sectors for part in self.network.modules())
+
+    @property
+    def estimator(self) -> Any:
+        """Your own estimator, fitted, if that is the backbone; else None."""
+        return next((part.estimator for part in self.network.modules() if isinstance(part, OwnEstimator)), None)
 
     def _parts(self) -> nn.Module:
         return nn.ModuleDict({"network": self.network, "normalizer": self.normalizer})
 
-    def save_pretrained(self, folder: PathLike) -> None:
-        folder = Path(folder)
-        require_same_kind(folder, "forecaster")
-        names = list(self.normalizer.config.factor_names)
-        write_json(folder / "config.json", {"settings": self.settings, "groups": self.groups, "factor_names": names})
-        save_file(
-            {name: tensor.cpu().clone() for name, tensor in self._parts().state_dict().items()},
-            folder / "model.safetensors",
-        )
-        write_model_card(folder, "forecaster", self.facts, [folder / "model.safetensors"])
+    def save_pretrained(self, save_directory: PathLike, **options: Any) -> None:  # type: ignore[override]
+        """Save the weights, the recipe and the card. `push_to_hub` uploads them."""
+        require_known_keywords(options, [], "Forecaster.save_pretrained")
+        require_same_kind(Path(save_directory), "forecaster")
+        super().save_pretrained(Path(save_directory))
+
+    def _save_pretrained(self, save_directory: Path) -> None:
+        config = {
+            "settings": self.recipe.to_json(),
+            "provenance": self.provenance.model_dump(),
+            "groups": self.known_groups,
+            "factor_names": self.normalizer.factor_names,
+        }
+        write_json(save_directory / "config.json", config)
+        weights = {name: tensor.cpu().contiguous().clone() for name, tensor in self._parts().state_dict().items()}
+        save_file(weights, save_directory / WEIGHTS_FILE)
+        write_model_card(save_directory, "forecaster", self.card, [save_directory / WEIGHTS_FILE])
 
     @classmethod
-    def from_pretrained(cls, model: PathLike, **hub_options: Any) -> "Forecaster":
-        """Load a folder, a Hub id or a shipped checkpoint."""
+    def from_pretrained(  # type: ignore[override]
+        cls, model: PathLike, *, backbone: Any = None, device: torch.device | str | None = None, **hub_options: Any
+    ) -> "Forecaster":
+        """Load a folder, a Hub id or a shipped checkpoint.
+
+        Args:
+            backbone: for a model of your own, whose code is never saved: the module or the function that you trained
+                it from, or the fitted `estimator`.
+            device: where to score.
+            hub_options: the Hub's keywords, such as `revision` and `token`.
+        """
+        hub_options = take_hub_options(hub_options, ("backbone", "device"), "Forecaster.from_pretrained")
         folder, manifest = locate(model, "forecaster", hub_options)
-        with opening(folder):
-            config = json.loads((folder / "config.json").read_text("utf-8"))
-            settings, normalizer = config["settings"], RobustNormalizer(config["factor_names"])
-            network = build_network(settings, sizes_of(normalizer, settings["window"], config["groups"]))
-            forecaster = cls(network.eval(), normalizer, settings, config["groups"], manifest["facts"])
-            forecaster._parts().load_state_dict(load_file(folder / "model.safetensors"))
-            accept_weights(folder, forecaster._parts())
-            Scope.of("forecaster", forecaster.facts)
+        own = None if backbone is None else OwnModel(backbone)
+        with opening(folder), own_random_streams():
+            forecaster = super().from_pretrained(folder, manifest=manifest, own=own)
+        if device is not None:
+            forecaster.device = torch.device(device)
+            forecaster.network.to(device)
+        return forecaster
+
+    @classmethod
+    def _from_pretrained(  # type: ignore[override]
+        cls, *, model_id: str, config: dict[str, Any], manifest: dict[str, Any], own: OwnModel | None, **_: Any
+    ) -> "Forecaster":
+        folder = Path(model_id)
+        config = forecaster_config(config, manifest)
+        recipe = Recipe.from_json(config["settings"], own)
+        normalizer = RobustNormalizer(config["factor_names"])
+        network = recipe.build(shape_of(normalizer, recipe.data.window_days, config["groups"])).eval()
+        forecaster = cls(network, normalizer, recipe, config["groups"], Provenance.model_validate(config["provenance"]))
+        forecaster.card = manifest["facts"]
+        try:
+            forecaster._parts().load_state_dict(load_file(folder / WEIGHTS_FILE))
+        except RuntimeError as error:
+            if own is None:
+                raise
+            raise InputError(f"The saved weights do not fit this backbone: {error}") from error
+        accept_weights(folder, forecaster._parts())
+        for part in (part for part in network.modules() if isinstance(part, OwnEstimator)):
+            part.require_the_saved_one()
         return forecaster
 
     def rank(
@@ -177,12 +247,13 @@ class Forecaster(Pushable):
 
     def score(self, prices: "Source | Panel", request: RankRequest) -> Scored:
         """`rank`, with all that orders are made from."""
-        scope, options = Scope.of("forecaster", self.facts), request.options
+        provenance = self.provenance
+        options = request.options
         stocks = open_stocks(prices, request.sectors, options)
-        source = FactorSource.open(stocks, request.factors, self.normalizer, scope, options)
+        source = FactorSource.open(stocks, request.factors, self.normalizer, provenance, options)
         selection = select(
             stocks,
-            scope,
+            provenance,
             universe=request.universe,
             members=request.members,
             until=request.until,
@@ -191,19 +262,22 @@ class Forecaster(Pushable):
         )
         faults = check_last_day(selection, source, request.min_coverage, is_latest=request.until is None)
         if not request.transfer:
-            scope.require_market(stocks.bars)
+            provenance.require_market(stocks.bars)
             if stocks.panel is not None:
-                scope.require_label(stocks.panel)
+                provenance.require_label(stocks.panel)
             if request.universe is None:
-                selection.require_own_universe(scope)
+                selection.require_own_universe(provenance)
         rows = selection.rows(self.window, request.since)
         require_unseen(stocks.bars.date[rows].min() + 1, self.last_day)
-        if uses_sectors(self.network) and not set(stocks.groups["sector"]) & set(self.groups["sector"]):
-            raise InputError(f"This model needs sectors such as {listing(self.groups['sector'], 3)}. Pass --sectors.")
+        if self.uses_sectors and not set(stocks.groups["sector"]) & set(self.known_groups["sector"]):
+            raise InputError(
+                f"This model needs sectors such as {listing(self.known_groups['sector'], 3)}. Pass `--sectors`."
+            )
         scores = self.score_rows(source, stocks.groups, rows)
         if not np.isfinite(scores).any():
             raise InputError("The model gives no finite score for these stocks, so it chooses nothing.")
-        findings, symbols = stocks.bars.findings, stocks.bars.symbols
+        findings = stocks.bars.findings
+        symbols = stocks.bars.symbols
         findings.leave_out(
             symbols[np.unique(stocks.bars.stock[rows[~np.isfinite(scores)]])], "scores that are not finite"
         )
@@ -213,4 +287,6 @@ class Forecaster(Pushable):
 
     def score_rows(self, source: FactorSource, groups: dict[str, list[str | None]], rows: np.ndarray) -> np.ndarray:
         store = source.store(self.normalizer, self.window, rows)
-        return score_samples(self.network, Samples.of_rows(store, source.bars, rows, groups, self.groups))
+        return score_samples(
+            self.network, Samples.of_rows(store, source.bars, rows, groups, self.known_groups), self.device
+        )

@@ -9,6 +9,7 @@ from stockloom.prices.dated import DatedTable
 
 EXPECTED_FOR_DAYS = 90  # a stock is missed for so long after its last bar, and then counts as delisted
 EARLIER_BARS = (5, 20, 60)  # where the usual coverage of a factor is read
+LONGEST_HOLIDAY_DAYS = 20
 BAR_FIELDS = ("open", "high", "low", "close", "volume")
 
 
@@ -22,31 +23,54 @@ def _is_copy(bars: DatedTable, rows: np.ndarray) -> np.ndarray:
 
 
 def _is_incomplete(bars: DatedTable, rows: np.ndarray) -> np.ndarray:
-    fields = [bars[name] for name in BAR_FIELDS if name in bars.values]
-    return np.any([np.isnan(field[rows]) & ~np.isnan(field[rows - 1]) for field in fields], 0)
+    """A price that moved with no volume lacks its volume too."""
+    return ~np.all([bars[name][rows] > 0 for name in BAR_FIELDS if name in bars.values], 0)
+
+
+def _require_whole_calendar(selection: Selection, lookback: int) -> None:
+    days = selection.calendar.days[selection.calendar.days <= selection.day][-lookback - 1 :]
+    for hole in np.flatnonzero(np.diff(days).astype(int) > LONGEST_HOLIDAY_DAYS):
+        raise InputError(
+            f"No stock has a bar between {days[hole]} and {days[hole + 1]}, which the factors look back over. Get "
+            "those days' prices. If the market really was closed, pass `--min-coverage 0`."
+        )
+
+
+def _require_whole_universe(selection: Selection, members: int, least: float) -> None:
+    """A list of members that is cut short would sell the others as having left."""
+    days = selection.calendar.days[selection.calendar.days <= selection.day]
+    earlier = days[-EARLIER_BARS[0] - 1 :][0]
+    usual = int(selection.is_member[selection.bars.date == earlier].sum())
+    if members < least * usual:
+        problem = f"universe '{selection.universe}' has {members:,} members, and had {usual:,} on {earlier}"
+        raise _refusal(selection, problem, selection.day)
 
 
 def _refusal(selection: Selection, problem: str, day: np.datetime64) -> InputError:
     earlier = selection.calendar.days[selection.calendar.days < day][-1:]
-    until = f"rank an earlier day with --until {earlier[0]}" if len(earlier) else "wait"
+    until = f"rank an earlier day with `--until {earlier[0]}`" if len(earlier) else "wait"
     return InputError(
         f"The last day, {day}, is incomplete: {problem}. Get the whole day's data, or {until}. If the market really "
-        "was so, lower --min-coverage."
+        "was so, lower `--min-coverage`."
     )
 
 
 def _require_own_factors(selection: Selection, source: FactorSource, rows: np.ndarray, least: float) -> np.ndarray:
-    """Returns which of `rows` lack an own factor that they, and nearly all stocks, usually have."""
+    """Returns which of `rows` lack an own factor that nearly all stocks usually have."""
     bars = selection.bars
     present = source.has_own_values(rows)
     first_rows = bars.bounds[bars.stock[rows]]
     earlier = [source.has_own_values(np.maximum(rows - back, first_rows)) for back in EARLIER_BARS]
-    usual, today = np.max([then.mean(0) for then in earlier], 0), present.mean(0)
+    in_training = [factor.coverage for factor in source.own_factors]
+    usual = np.max([in_training, *(then.mean(0) for then in earlier)], 0)
+    today = present.mean(0)
     for factor, usual_share, share in zip(source.own_factors, usual, today, strict=True):
-        if usual_share - share > 1 - least or share == 0 < least:
+        has_fallen = usual_share - share > 1 - least
+        is_absent = share == 0 and least > 0
+        if has_fallen or is_absent:
             problem = f"the factor {factor.name} is missing or stale for {1 - share:.0%} of the stocks"
             raise _refusal(selection, problem, selection.day)
-    return (~present & np.any(earlier, 0) & (usual > 0.9)).any(1)
+    return (~present & (usual > 0.9)).any(1)
 
 
 def check_last_day(selection: Selection, source: FactorSource, min_coverage: float, is_latest: bool) -> dict[int, str]:
@@ -58,14 +82,18 @@ def check_last_day(selection: Selection, source: FactorSource, min_coverage: flo
     Returns:
         What is wrong with each stock that has a bar on that day, but not one to trade on.
     """
-    require_range("min_coverage", min_coverage, 0, 1)
-    bars, day = selection.bars, selection.day
+    require_range("`--min-coverage`", min_coverage, 0, 1)
+    bars = selection.bars
+    day = selection.day
     next_day = selection.calendar.next_day(day)
     has_one_calendar = len(selection.calendar.stocks) == len(bars.symbols)
     if is_latest and min_coverage and has_one_calendar and str(next_day) <= bars.findings.last_date:
         raise _refusal(selection, "its rows hold no close, or no trading", next_day)
     latest = selection.latest_rows(selection.calendar.stocks)
     expected = latest[(latest >= 0) & selection.is_member[latest] & (bars.date[latest] > day - EXPECTED_FOR_DAYS)]
+    if min_coverage and has_one_calendar:
+        _require_whole_calendar(selection, source.lookback + 1)
+        _require_whole_universe(selection, len(expected), min_coverage)
     is_absent = bars.date[expected] < day
     rows = expected[~is_absent]
     faults = {"a copy of the bar before": _is_copy(bars, rows)}

@@ -29,7 +29,8 @@ class _Positions:
 def _positions(scored: Scored, holdings: pd.Series, scores: np.ndarray) -> _Positions:
     """Sort the holdings, and list in the findings those that are left alone."""
     selection = scored.selection
-    bars, findings = selection.bars, selection.bars.findings
+    bars = selection.bars
+    findings = selection.bars.findings
     stocks = match_symbols(holdings.index.to_numpy(), bars.symbols)
     unmatched = holdings.index[stocks < 0]
     if (stocks < 0).all() and sum(not CASH.fullmatch(symbol) for symbol in unmatched) >= MANY_UNMATCHED:
@@ -42,7 +43,8 @@ def _positions(scored: Scored, holdings: pd.Series, scores: np.ndarray) -> _Posi
         if latest < 0 or not selection.is_member[bars.bounds[stock] : latest + 1].any():
             findings.leave_out([bars.symbols[stock]], "holdings left alone, as they are outside the universe")
             continue
-        positions.held[stock], positions.shares[stock] = True, shares[stock]
+        positions.held[stock] = True
+        positions.shares[stock] = shares[stock]
         if bars.date[latest] < selection.day:
             lack = f"no bar on {selection.day}"
         elif selection.is_member[latest] and np.isnan(scores[stock]):
@@ -64,8 +66,10 @@ def _by_stock(scored: Scored, rows: np.ndarray, scores: np.ndarray) -> np.ndarra
 
 def next_orders(forecaster: Forecaster, scored: Scored, holdings: pd.Series, top: int, drop: int) -> pd.DataFrame:
     """The orders for the day after the last one scored. Refused if an undecided jump could change them."""
-    selection, source = scored.selection, scored.source
-    bars, day = selection.bars, selection.day
+    selection = scored.selection
+    source = scored.source
+    bars = selection.bars
+    day = selection.day
     is_today = bars.date[scored.rows] == day
     rows = scored.rows[is_today]
     if not len(rows):

@@ -4,28 +4,41 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from stockloom.forecasters.backbones import GRU, LSTM, Backbone, Shape, recur
+from stockloom.forecasters.backbones import recur
+from stockloom.forecasters.base import Backbone, GradientSettings, Shape, backbone
+from stockloom.settings import Count
 
 MASKED = -1e4
 
 
+class RelationalSettings(GradientSettings):
+    width: Count
+    layers: Count
+
+
+@backbone("gat", RelationalSettings)
 class GAT(Backbone):
     """An LSTM, then graph attention over all of the day's stocks."""
 
     cross_sectional = True
 
-    def __init__(self, shape: Shape) -> None:
+    def __init__(self, shape: Shape, settings: RelationalSettings) -> None:
         super().__init__()
-        self.rnn = LSTM(shape).rnn
-        self.transform, self.attend = nn.Linear(shape.width, shape.width), nn.Linear(shape.width, 2, bias=False)
-        self.mix = nn.Sequential(nn.Linear(shape.width, shape.width), nn.LeakyReLU())
-        self.head = nn.Linear(shape.width, 1)
+        self.rnn = nn.LSTM(shape.factors, settings.width, settings.layers, batch_first=True)
+        self.transform = nn.Linear(settings.width, settings.width)
+        self.attend = nn.Linear(settings.width, 2, bias=False)
+        self.mix = nn.Sequential(nn.Linear(settings.width, settings.width), nn.LeakyReLU())
+        self.head = nn.Linear(settings.width, 1)
         nn.init.normal_(self.attend.weight)
 
     def encode(self, windows: torch.Tensor, groups: torch.Tensor) -> torch.Tensor:
         hidden = recur(self.rnn, windows)[:, -1].float()
         of_other, of_self = self.attend(self.transform(hidden)).unbind(1)
         return self.mix(hidden + F.leaky_relu(of_self[:, None] + of_other).softmax(1) @ hidden)
+
+
+def _square_layers(width: int, count: int) -> nn.ModuleList:
+    return nn.ModuleList(nn.Linear(width, width) for _ in range(count))
 
 
 def _cosines(rows: torch.Tensor, others: torch.Tensor) -> torch.Tensor:
@@ -37,6 +50,7 @@ def _share(stocks: torch.Tensor, concepts: torch.Tensor, present: torch.Tensor) 
     return _cosines(stocks, concepts).masked_fill(~present, MASKED).softmax(1) @ concepts
 
 
+@backbone("hist", RelationalSettings)
 class HIST(Backbone):
     """Xu et al. (2021): what a stock shares with known concepts, then with hidden ones, then what is its own.
 
@@ -44,16 +58,19 @@ class HIST(Backbone):
     """
 
     cross_sectional = True
-    encoder: type[GRU] = LSTM
+    cell: type[nn.GRU] | type[nn.LSTM] = nn.LSTM
 
-    def __init__(self, shape: Shape) -> None:
+    def __init__(self, shape: Shape, settings: RelationalSettings) -> None:
         super().__init__()
-        self.rnn, self.sectors, self.industries = self.encoder(shape).rnn, shape.sectors, shape.industries
-        self.shared, self.backcast, self.forecast = (
-            nn.ModuleList(nn.Linear(shape.width, shape.width) for _ in range(count)) for count in (2, 2, 3)
-        )
+        self.sectors = shape.sectors
+        self.industries = shape.industries
+        self.uses_sectors = shape.sectors > 0
+        self.rnn = self.cell(shape.factors, settings.width, settings.layers, batch_first=True)
+        self.shared = _square_layers(settings.width, 2)  # for the known concepts, then for the hidden ones
+        self.backcast = _square_layers(settings.width, 2)
+        self.forecast = _square_layers(settings.width, 3)  # the third is for what is the stock's own
         self.memory = nn.ModuleList([nn.Identity(), nn.Identity()])
-        self.head = nn.Linear(shape.width, 1)
+        self.head = nn.Linear(settings.width, 1)
 
     def known_concepts(self, stocks: torch.Tensor, members: torch.Tensor) -> torch.Tensor:
         return members.T @ stocks / (members.sum(0)[:, None] + 1)
@@ -96,15 +113,16 @@ class Memory(nn.Module):
         return read
 
 
+@backbone("mtmd", RelationalSettings)
 class MTMD(HIST):
     """Wang et al. (2022): HIST on a GRU, with a memory after each shared part. Panels hold no market values, so a
     known concept starts as the plain mean of its members."""
 
-    encoder = GRU
+    cell = nn.GRU
 
-    def __init__(self, shape: Shape) -> None:
-        super().__init__(shape)
-        self.memory = nn.ModuleList([Memory(shape.width), Memory(shape.width)])
+    def __init__(self, shape: Shape, settings: RelationalSettings) -> None:
+        super().__init__(shape, settings)
+        self.memory = nn.ModuleList([Memory(settings.width), Memory(settings.width)])
 
     def known_concepts(self, stocks: torch.Tensor, members: torch.Tensor) -> torch.Tensor:
         means = members.T @ stocks / members.sum(0)[:, None].clamp(min=1)

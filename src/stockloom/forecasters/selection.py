@@ -6,7 +6,7 @@ import numpy as np
 
 from stockloom.dates import Day, as_day
 from stockloom.errors import InputError, listing, require_choice
-from stockloom.factors.scope import WAY_ON, Scope
+from stockloom.factors.provenance import WAY_ON, Provenance
 from stockloom.factors.stocks import Stocks
 from stockloom.factors.windows import sample_rows
 from stockloom.prices.calendars import SharedCalendar, shared_calendar
@@ -46,19 +46,19 @@ class Selection:
         self.bars.findings.leave_out(self.bars.symbols[too_new], f"not ranked, as they have fewer than {window} bars")
         return np.flatnonzero(wanted & usable)
 
-    def require_own_universe(self, scope: Scope) -> None:
+    def require_own_universe(self, provenance: Provenance) -> None:
         """For a universe that the user did not name."""
-        if scope.universe in ("all", self.universe) or scope.is_a_trial(self.bars):
+        if provenance.universe in ("all", self.universe) or provenance.is_a_trial(self.bars):
             return
         count = int(self.is_member[self.bars.date == self.day].sum())
-        if not scope.may_stand_in(count):
+        if not provenance.may_stand_in(count):
             raise InputError(
-                f"The forecaster was made for the universe '{scope.universe}', but nothing here says which of these "
-                f"{count:,} stocks belong to it. Give its members with --members, or pass --universe {self.universe} "
-                "to rank them all."
+                f"The forecaster was made for the universe '{provenance.universe}', but nothing here says which of "
+                f"these {count:,} stocks belong to it. Give its members with `--members`, or pass "
+                f"`--universe {self.universe}` to rank them all."
             )
         self.bars.findings.notes.append(
-            f"The forecaster was made for '{scope.universe}'. It learned from all stocks, so it ranks these {count:,}."
+            f"The forecaster was made for '{provenance.universe}', but learned from all stocks. It ranks {count:,}."
         )
 
 
@@ -69,20 +69,20 @@ def _universes(stocks: Stocks, members: Source, options: ReadOptions) -> dict[st
     return {} if panel is None else {name: panel.members(name) for name in panel.universes[1:]}
 
 
-def _universe_name(asked: str | None, scope: Scope, universes: list[str], members_given: bool) -> str:
+def _universe_name(asked: str | None, provenance: Provenance, universes: list[str], members_given: bool) -> str:
     if asked is not None:
         require_choice("universe", asked.lower(), ["all", *universes])
         return asked.lower()
-    if scope.universe in universes:
-        return scope.universe
+    if provenance.universe in universes:
+        return provenance.universe
     if members_given and len(universes) > 1:
-        raise InputError(f"The members hold several universes ({listing(universes)}). Pass --universe.")
+        raise InputError(f"The members hold several universes ({listing(universes)}). Pass `--universe`.")
     return universes[0] if members_given and universes else "all"
 
 
 def select(
     stocks: Stocks,
-    scope: Scope,
+    provenance: Provenance,
     *,
     universe: str | None,
     members: Source,
@@ -92,13 +92,11 @@ def select(
 ) -> Selection:
     bars = stocks.bars
     universes = _universes(stocks, members, options)
-    name = _universe_name(universe, scope, list(universes), members is not None)
+    name = _universe_name(universe, provenance, list(universes), members is not None)
     is_member = universes.get(name, np.ones(len(bars), bool))
-    if leading_market(bars.markets) in scope.markets and not transfer:
-        is_foreign = ~np.isin(bars.markets, scope.markets)
-        bars.findings.leave_out(
-            bars.symbols[is_foreign], "not ranked without --transfer, as they are of another market"
-        )
+    if leading_market(bars.markets) in provenance.markets and not transfer:
+        is_foreign = ~np.isin(bars.markets, provenance.markets)
+        bars.findings.leave_out(bars.symbols[is_foreign], "not ranked, as they are of another market")
         is_member = is_member & ~is_foreign[bars.stock]
     ever_members = np.flatnonzero(np.bincount(bars.stock[is_member]))
     if not len(ever_members):

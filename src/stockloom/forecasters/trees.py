@@ -67,16 +67,15 @@ class Forest:
 
     @classmethod
     def from_text(cls, text: str) -> "Forest":
-        roots, factors, cuts, children, leaves = (
-            list[int](),
-            list[int](),
-            list[float](),
-            list[list[int]](),
-            list[float](),
-        )
+        roots: list[int] = []
+        factors: list[int] = []
+        cuts: list[float] = []
+        children: list[list[int]] = []
+        leaves: list[float] = []
         for block in text.partition("end of trees")[0].split("Tree=")[1:]:
             tree = {key: value.split() for key, _, value in (line.partition("=") for line in block.splitlines())}
-            first_node, first_leaf = len(cuts), len(leaves)
+            first_node = len(cuts)
+            first_leaf = len(leaves)
             roots.append(first_node if tree["threshold"] else ~first_leaf)
             factors += map(int, tree["split_feature"])
             cuts += map(float, tree["threshold"])
@@ -89,4 +88,5 @@ class Forest:
     def predict(self, rows: np.ndarray) -> np.ndarray:
         """The sum over the trees for each of `rows` (count, factors)."""
         parts = np.array_split(np.ascontiguousarray(rows), thread_count() if len(rows) > 256 else 1)
-        return np.concatenate(thread_map(lambda part: _sum_leaves(part, *vars(self).values()), parts))
+        arrays = (self.roots, self.factors, self.cuts, self.children, self.leaves)
+        return np.concatenate(thread_map(lambda part: _sum_leaves(part, *arrays), parts))

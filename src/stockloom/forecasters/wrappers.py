@@ -3,7 +3,7 @@
 import torch
 from torch import nn
 
-from stockloom.forecasters.backbones import Backbone
+from stockloom.forecasters.base import Backbone
 
 
 class ShakeShake(Backbone):
@@ -11,12 +11,15 @@ class ShakeShake(Backbone):
 
     def __init__(self, first: Backbone, second: Backbone) -> None:
         super().__init__()
-        self.cross_sectional, self.head = first.cross_sectional, first.head
+        self.cross_sectional = first.cross_sectional
+        self.head = first.head
         first.head = second.head = nn.Identity()
-        self.first, self.second = first, second
+        self.first = first
+        self.second = second
 
     def encode(self, windows: torch.Tensor, groups: torch.Tensor) -> torch.Tensor:
-        first, second = self.first.encode(windows, groups).float(), self.second.encode(windows, groups).float()
+        first = self.first.encode(windows, groups).float()
+        second = self.second.encode(windows, groups).float()
         if not self.training:
             return (first + second) / 2
         forward, backward = (first.lerp(second, share) for share in torch.rand(2, len(first), 1, device=first.device))
@@ -34,18 +37,6 @@ class Relative(Backbone):
 
     def forward(self, windows: torch.Tensor, groups: torch.Tensor) -> torch.Tensor:
         return self.network(windows - windows[:, -1].mean(0), groups)
-
-
-class OwnModule(Backbone):
-    """A user's module, which maps windows (B, days, factors) to scores (B,) or (B, 1)."""
-
-    def __init__(self, module: nn.Module) -> None:
-        super().__init__()
-        self.module, self.head = module, nn.Identity()
-        self.cross_sectional = getattr(module, "cross_sectional", False)
-
-    def encode(self, windows: torch.Tensor, groups: torch.Tensor) -> torch.Tensor:
-        return self.module(windows).reshape(len(windows), 1)
 
 
 class Ensemble(Backbone):

@@ -12,7 +12,9 @@ from stockloom.generator.text import COMMA, fixed_width_grammar, number_grammar,
 
 PAPER_ENCODINGS = ("integers", "rounded", "raw")
 RETURN_ENCODINGS = ("returns", "bars")
-CLOSES, RANGES, WHOLE_BARS = 3, 6, 7  # characters in a day: `57,` and `57412,` and `574123,`
+CLOSES = 3
+RANGES = 6
+WHOLE_BARS = 7  # characters in a day: `57,` and `57412,` and `574123,`
 WARM_UP = 15  # days that only start the running means
 VOLUME_RATE = 0.1
 MAX_MOVE = 3.0  # bounds a day's gap, wicks and change of volume, in logs
@@ -150,7 +152,8 @@ class ScaledReturns(Encoding):
         stride = 1 + sum(map(len, histories)) // limit
         fitted = ScaledReturns(self.name)
         for name, width in (("close_weights", CLOSES), ("bar_weights", RANGES)):
-            means, returns = [], []
+            means = []
+            returns = []
             for index, history in enumerate(histories):
                 if width in self.widths(history):
                     sizes = volatility.day_sizes(history.returns, _bar_shape(history) if width > CLOSES else None)
@@ -169,9 +172,11 @@ class ScaledReturns(Encoding):
         return np.array(self.close_weights if width == CLOSES else self.bar_weights)
 
     def encode(self, history: History, width: int) -> Encoded:
-        returns, shape = history.returns, _bar_shape(history) if width > CLOSES else None
+        returns = history.returns
+        shape = _bar_shape(history) if width > CLOSES else None
         means = volatility.running_sizes(volatility.day_sizes(returns, shape))
-        scales, returns = volatility.blend(means, self._weights(width))[WARM_UP - 1 : -1], returns[WARM_UP:]
+        scales = volatility.blend(means, self._weights(width))[WARM_UP - 1 : -1]
+        returns = returns[WARM_UP:]
         state = {"means": means[WARM_UP:], "days_seen": np.arange(WARM_UP, len(means)) + 1}
         state["close"] = history.close[WARM_UP + 1 :].astype(float)
         uniforms = []
@@ -200,7 +205,9 @@ class ScaledReturns(Encoding):
         if width > CLOSES:
             gaps = self.gap_share * shocks + self.gap_scale * volatility.t_quantile(others[..., 0])
             shapes = np.dstack([gaps, -self.wick_scale * np.log1p(-others[..., 1:3].clip(max=1 - 1e-12))])
-        weights, means, returns = self._weights(width), state["means"], np.empty_like(shocks)
+        weights = self._weights(width)
+        means = state["means"]
+        returns = np.empty_like(shocks)
         for day in range(shocks.shape[1]):
             scale = volatility.blend(means, weights)
             returns[:, day] = scale * shocks[:, day]
@@ -212,7 +219,8 @@ class ScaledReturns(Encoding):
         if width == CLOSES:
             return {"close": close}
         opens = np.column_stack([state["close"], close[:, :-1]]) * np.exp(shapes[..., 0])
-        high, low = np.maximum(opens, close) * np.exp(shapes[..., 1]), np.minimum(opens, close) / np.exp(shapes[..., 2])
+        high = np.maximum(opens, close) * np.exp(shapes[..., 1])
+        low = np.minimum(opens, close) / np.exp(shapes[..., 2])
         bars = {"close": close, "open": opens, "high": high, "low": low}
         if width == WHOLE_BARS:
             surprise = (self.volume_scale * volatility.t_quantile(others[..., 3])).clip(-MAX_MOVE, MAX_MOVE)
@@ -236,7 +244,5 @@ def why_unusable(history: History, encoding: Encoding) -> str | None:
 
 def require_density(encoding: Encoding) -> ScaledReturns:
     if not isinstance(encoding, ScaledReturns):
-        raise InputError(
-            f"The '{encoding.name}' encoding has no likelihood. Train with --set encoding=bars or returns."
-        )
+        raise InputError(f"The '{encoding.name}' encoding has no likelihood. Train with `--set encoding=bars`.")
     return encoding

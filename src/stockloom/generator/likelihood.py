@@ -16,7 +16,8 @@ LOOKBACK = 1000  # days after which even the slowest running mean has forgotten
 @torch.inference_mode()
 def _digit_chances(model: PriceTransformer, tokens: np.ndarray, width: int, first_day: int) -> np.ndarray:
     """Chances (days, 2, 10) of a return's two digits, from `first_day` on, in the windows that the sampler uses."""
-    kept, stride = prompt_length(model, width), stride_of(model, width)
+    kept = prompt_length(model, width)
+    stride = stride_of(model, width)
     cuts = np.arange(first_day * width, len(tokens), stride)
     starts = (cuts - kept).clip(min=0)
     windows = torch.from_numpy(np.pad(tokens, (0, kept + stride))[starts[:, None] + np.arange(kept + stride)])
@@ -34,14 +35,16 @@ def score_history(model: PriceTransformer, history: History, since: np.datetime6
     first = max(int(np.searchsorted(history.dates, since)), encoding.min_days)
     if first >= len(history):
         return None
-    history, first = history[max(first - LOOKBACK, 0) :], min(first, LOOKBACK)
+    history = history[max(first - LOOKBACK, 0) :]
+    first = min(first, LOOKBACK)
     encoded = encoding.encode(history, encoding.widths(history[:first])[0])
     day = first - WARM_UP - 1
     chances = _digit_chances(model, encoded.tokens, encoded.width, day)
     digits = encoded.tokens.reshape(-1, encoded.width)[day:, :2, None].astype(int)
     chance = np.take_along_axis(chances, digits, 2)[..., 0]
     below = np.take_along_axis(chances.cumsum(2), digits, 2)[..., 0] - chance
-    returns, scales = encoded.returns[day:], encoded.scales[day:]
+    returns = encoded.returns[day:]
+    scales = encoded.scales[day:]
     within = 100 * volatility.t_cdf(returns / scales) - 10 * digits[:, 0, 0] - digits[:, 1, 0]
     base = volatility.t_log_density(returns / scales) - np.log(scales)
     return pd.DataFrame(

@@ -44,10 +44,16 @@ class PriceConfig(PreTrainedConfig):
         facts: dict[str, Any] | None = None,
         **kwargs: Any,
     ) -> None:
-        self.hidden_size, self.num_hidden_layers = hidden_size, num_hidden_layers
-        self.num_attention_heads, self.max_position_embeddings = num_attention_heads, max_position_embeddings
-        self.rotary, self.dropout, self.vocab_size = rotary, dropout, len(ALPHABET)
-        self.encoding, self.last_day, self.facts = encoding or {"name": "raw"}, last_day, facts or {}
+        self.hidden_size = hidden_size
+        self.num_hidden_layers = num_hidden_layers
+        self.num_attention_heads = num_attention_heads
+        self.max_position_embeddings = max_position_embeddings
+        self.rotary = rotary
+        self.dropout = dropout
+        self.vocab_size = len(ALPHABET)
+        self.encoding = encoding or {"name": "raw"}
+        self.last_day = last_day
+        self.facts = facts or {}
         super().__init__(**kwargs)
 
 
@@ -59,10 +65,14 @@ def _rotate(vectors: torch.Tensor, turn: tuple[torch.Tensor, torch.Tensor]) -> t
 class Block(nn.Module):
     def __init__(self, config: PriceConfig, index: int) -> None:
         super().__init__()
-        width, self.heads, self.index = config.hidden_size, config.num_attention_heads, index
+        width = config.hidden_size
+        self.heads = config.num_attention_heads
+        self.index = index
         inner = width // self.heads * self.heads  # the paper's widths do not divide by its head counts
-        self.attention_norm, self.feed_forward_norm = nn.LayerNorm(width), nn.LayerNorm(width)
-        self.query_key_value, self.out = nn.Linear(width, 3 * inner, bias=False), nn.Linear(inner, width)
+        self.attention_norm = nn.LayerNorm(width)
+        self.feed_forward_norm = nn.LayerNorm(width)
+        self.query_key_value = nn.Linear(width, 3 * inner, bias=False)
+        self.out = nn.Linear(inner, width)
         self.feed_forward = nn.Sequential(
             nn.Linear(width, 4 * width), nn.ReLU(inplace=True), nn.Linear(4 * width, width)
         )
@@ -72,7 +82,8 @@ class Block(nn.Module):
         projected = self.query_key_value(self.attention_norm(hidden)).unflatten(-1, (3, self.heads, -1))
         query, key, value = projected.permute(2, 0, 3, 1, 4)  # each (B, heads, T, head size)
         if turn is not None:
-            query, key = _rotate(query, turn), _rotate(key, turn)
+            query = _rotate(query, turn)
+            key = _rotate(key, turn)
         if isinstance(cache, SharedPrompt):
             mixed = cache.attend(self.index, query, key, value)
         else:
@@ -93,7 +104,8 @@ class PriceTransformer(PreTrainedModel, GenerationMixin):
         self.characters = nn.Embedding(len(ALPHABET), config.hidden_size)
         self.positions = None if config.rotary else nn.Embedding(config.max_position_embeddings, config.hidden_size)
         self.blocks = nn.ModuleList(Block(config, index) for index in range(config.num_hidden_layers))
-        self.norm, self.head = nn.LayerNorm(config.hidden_size), nn.Linear(config.hidden_size, len(ALPHABET))
+        self.norm = nn.LayerNorm(config.hidden_size)
+        self.head = nn.Linear(config.hidden_size, len(ALPHABET))
         self.encoding = make_encoding(config.encoding)
         self.post_init()
         self.generation_config.update(do_sample=True, top_k=0)  # the defaults would cut the tails
@@ -132,13 +144,15 @@ class PriceTransformer(PreTrainedModel, GenerationMixin):
         cache = past_key_values if cache is None else cache
         if cache is None and use_cache:
             cache = DynamicCache()
-        seen, length = 0 if cache is None else cache.get_seq_length(), input_ids.shape[1]
+        seen = 0 if cache is None else cache.get_seq_length()
+        length = input_ids.shape[1]
         if seen + length > self.config.max_position_embeddings:
             raise InputError(
                 f"The text has {seen + length} characters, but the model's context is "
                 f"{self.config.max_position_embeddings}. PriceGenerationPipeline slides it for longer horizons."
             )
-        positions, mask = torch.arange(seen, seen + length, device=input_ids.device)[None], None
+        positions = torch.arange(seen, seen + length, device=input_ids.device)[None]
+        mask = None
         padded = attention_mask is not None and not bool(attention_mask.all())
         if padded or (seen and length > 1):
             distance = positions.T - torch.arange(seen + length, device=input_ids.device)
@@ -146,7 +160,8 @@ class PriceTransformer(PreTrainedModel, GenerationMixin):
             if attention_mask is not None:
                 mask = mask & attention_mask.bool()[:, None, None] | (distance == 0)
                 positions = (attention_mask.cumsum(1)[:, -length:] - 1).clamp(min=0)
-        hidden, turn = self.characters(input_ids), None
+        hidden = self.characters(input_ids)
+        turn = None
         if self.positions is None:
             turn = self._turn(positions)
         else:

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from stockloom.errors import require_range
+from stockloom.errors import listing, require_range
 from stockloom.generator.history import History
 from stockloom.metrics.paths import tail_risk
 from stockloom.prices.findings import Findings
@@ -27,6 +27,11 @@ class PricePaths:
     values: dict[str, np.ndarray]
     joint: bool
     findings: Findings
+
+    def __repr__(self) -> str:
+        _, paths, horizon = self.values["close"].shape
+        heading = f"{paths:,} {'joint ' if self.joint else ''}paths of {horizon} days for {listing(self.symbols, 5)}."
+        return f"{heading}\n{self.risk([horizon]).to_string(index=False, max_rows=10, float_format='%.3f')}"
 
     @property
     def symbols(self) -> list[str]:

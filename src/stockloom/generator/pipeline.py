@@ -11,7 +11,7 @@ import psutil
 import torch
 from transformers import AutoModelForCausalLM, Pipeline
 from transformers.pipelines import PIPELINE_REGISTRY
-from transformers.utils.logging import disable_progress_bar
+from transformers.utils import logging
 
 from stockloom.dates import Day, as_day, require_unseen
 from stockloom.errors import InputError, listing, require_range
@@ -24,13 +24,15 @@ from stockloom.generator.paths import PricePaths
 from stockloom.generator.reading import keep_usable, read_histories, require_decided
 from stockloom.generator.sampling import Start, sample_paths
 from stockloom.generator.text import make_tokenizer
-from stockloom.hub import Pushable, locate, opening, write_model_card
+from stockloom.hardware import own_random_streams
+from stockloom.hub import Pushable, locate, opening, take_hub_options, write_model_card
 from stockloom.outputs import PathLike, require_same_kind
 from stockloom.prices.calendars import future_days
 from stockloom.prices.findings import Findings
 from stockloom.prices.options import INFER, ReadOptions
 from stockloom.prices.sources import Source
 from stockloom.progress import progress
+from stockloom.quiet import quietly
 from stockloom.weights import accept_weights
 
 SHIPPED_GENERATOR = "generator-daily"
@@ -50,10 +52,13 @@ class PriceGenerationPipeline(Pushable, Pipeline):
     def from_pretrained(
         cls, model: PathLike | None = None, device: Any = None, **options: Any
     ) -> "PriceGenerationPipeline":
-        """Load a folder, a Hub id or, with no argument, the shipped model."""
-        folder, _ = locate(model or SHIPPED_GENERATOR, "generator", options)
-        disable_progress_bar()
-        with opening(folder):
+        """Load a folder, a Hub id or, with no argument, the shipped model.
+
+        `device` defaults to a GPU if there is one. `options` are `dtype` and the Hub's keywords, such as `revision`.
+        """
+        hub_options = take_hub_options(options, ("device", "dtype"), "PriceGenerationPipeline.from_pretrained")
+        folder, _ = locate(model or SHIPPED_GENERATOR, "generator", hub_options)
+        with opening(folder), quietly(logging), own_random_streams():
             network, report = PriceTransformer.from_pretrained(
                 folder, use_safetensors=True, output_loading_info=True, **options
             )
@@ -69,10 +74,10 @@ class PriceGenerationPipeline(Pushable, Pipeline):
 
     def save_pretrained(self, save_directory: PathLike, **options: Any) -> None:
         """Save the model and tokenizer. The base class would add this source file, and so demand remote code."""
-        disable_progress_bar()
         folder = Path(save_directory)
         require_same_kind(folder, "generator")
-        self.model.save_pretrained(save_directory, **options)
+        with quietly(logging):
+            self.model.save_pretrained(save_directory, **options)
         self.tokenizer.save_pretrained(save_directory)
         write_model_card(folder, "generator", self.model.config.facts, folder.glob("model*.safetensors"))
 
@@ -93,9 +98,9 @@ class PriceGenerationPipeline(Pushable, Pipeline):
         With one `seed`, a stock's paths do not depend on the other stocks, unless `joint` correlates them.
         `market` and `jumps` are as in `ReadOptions`.
         """
-        require_range("The horizon", horizon, 1, MAX_HORIZON)
+        require_range("`--horizon`", horizon, 1, MAX_HORIZON)
         require_range("The number of paths", num_paths, 1, MAX_PATHS)
-        require_range("The seed", seed or 0, 0)
+        require_range("`--seed`", seed or 0, 0)
         stocks, findings = self.preprocess(prices, joint, options.with_choices(market, jumps))
         needed, free = len(stocks) * num_paths * horizon * BYTES_PER_VALUE, psutil.virtual_memory().available
         if needed > free:

@@ -28,7 +28,9 @@ def _scaled(history: History, scale: np.ndarray | float) -> History:
 def read_histories(prices: Source, encoding: Encoding, options: ReadOptions = INFER) -> tuple[list[History], Findings]:
     """Each stock's history, with its splits taken out, in the units of its last row in the source."""
     if not encoding.has_density and options.jumps is not None:
-        raise InputError("This encoding writes the values as they are, so --jumps would have no effect. Leave it out.")
+        raise InputError(
+            "This encoding writes the values as they are, so `--jumps` would have no effect. Leave it out."
+        )
     bars = read_repaired(prices, options) if encoding.has_density else read_bars(prices, options, positive=False)
     log.info(summarize(bars))
     stocks = list(histories(bars))
@@ -54,7 +56,8 @@ def keep_usable(stocks: list[History], reasons: list[str | None], findings: Find
 def _jumps_that_matter(model: PriceTransformer, history: History, first: int) -> list[Jump]:
     """The undecided jumps on which forecasts from the day at position `first` depend."""
     start = max(first - LOOKBACK, 0)
-    history, first = history[start:], first - start
+    history = history[start:]
+    first = first - start
     if not (jumps := history.undecided_days()):
         return []
     width = model.encoding.widths(history)[0]

@@ -12,7 +12,8 @@ from stockloom.generator.model import PriceTransformer
 from stockloom.generator.shared_prompt import SharedPrompt
 from stockloom.generator.text import FORBIDDEN
 
-CPU_CACHE_BYTES, MOST_GPU_CACHE_BYTES = 200 << 20, 8 << 30
+CPU_CACHE_BYTES = 200 << 20
+MOST_GPU_CACHE_BYTES = 8 << 30
 WITHOUT_FLOAT64 = ("mps",)
 
 
@@ -64,9 +65,13 @@ def sample_tokens(
     device = torch.device("cpu") if model.device.type in WITHOUT_FLOAT64 else model.device  # of the draws
     grammar = torch.from_numpy(model.encoding.grammar(width)).to(device)
     barred = torch.where(grammar == FORBIDDEN, -torch.inf, 0.0)
-    stride, kept, limit = stride_of(model, width), prompt_length(model, width), others.shape[1]
-    first, rest = torch.from_numpy(leading).to(device), torch.from_numpy(others).to(device)
-    context, paths = torch.from_numpy(prompts.astype(np.int64)).to(device), rows // len(prompts)
+    stride = stride_of(model, width)
+    kept = prompt_length(model, width)
+    limit = others.shape[1]
+    first = torch.from_numpy(leading).to(device)
+    rest = torch.from_numpy(others).to(device)
+    context = torch.from_numpy(prompts.astype(np.int64)).to(device)
+    paths = rows // len(prompts)
     tokens = torch.empty(rows, limit, dtype=torch.int64, device=device)
     state, finished, place = torch.zeros(3, rows, dtype=torch.int64, device=device)
     left_over = torch.zeros(rows, dtype=torch.float64, device=device)
@@ -89,7 +94,8 @@ def sample_tokens(
         left_over = (1 + (uniform - totals.gather(1, token)) / chances.gather(1, token))[:, 0]
         tokens[:, step] = token[:, 0]
         state = grammar[state, token[:, 0]]
-        finished, place = finished + (state == 0), torch.where(state == 0, 0, place + 1)
+        finished = finished + (state == 0)
+        place = torch.where(state == 0, 0, place + 1)
         if not width and finished.min() >= horizon:
             break
     return tokens[:, : step + 1].to(torch.uint8).cpu().numpy()
@@ -118,10 +124,12 @@ def sample_paths(model: PriceTransformer, starts: Sequence[Start], untrained: bo
 
     With `untrained`, the encoding's base draws the digits instead of the model.
     """
-    width, (paths, horizon) = starts[0].encoded.width, starts[0].leading.shape
+    width = starts[0].encoded.width
+    (paths, horizon) = starts[0].leading.shape
     characters = horizon * (width or len(model.encoding.grammar(0)))
     prompts = np.stack([prompt_of(model, start.encoded, start.days) for start in starts])
-    at_once, pieces = max(rows_at_once(model, width, characters) // len(starts), 1), []
+    at_once = max(rows_at_once(model, width, characters) // len(starts), 1)
+    pieces = []
     for first in range(0, paths, at_once):
         leading = np.concatenate([start.leading[first : first + at_once] for start in starts])
         count = len(leading) // len(starts)

@@ -11,7 +11,8 @@ def _contract_paths(cached: np.ndarray, other: np.ndarray, out: np.ndarray, scor
         for time in range((out if scoring else other).shape[1]):
             for unit in range(cached.shape[2]):
                 row = cached[head, time, unit]
-                factor, total = other[head, unit if scoring else time], out[head, time if scoring else unit]
+                factor = other[head, unit if scoring else time]
+                total = out[head, time if scoring else unit]
                 for path in range(len(row)):
                     total[path] += row[path] * factor[path]
 
@@ -45,12 +46,16 @@ class SharedPrompt:
 
     def attend(self, layer: int, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor) -> torch.Tensor:
         """Take in one character a row, as (rows, heads, 1, size), and return its attention output alike."""
-        shape, (prompt_keys, prompt_values), (keys, values) = query.shape, self.prompt[layer], self.own[layer]
+        shape = query.shape
+        (prompt_keys, prompt_values) = self.prompt[layer]
+        (keys, values) = self.own[layer]
         query, key, value = (
             part.reshape(self.stocks, -1, shape[1] * shape[3]).mT.reshape(len(keys), shape[3], -1)
             for part in (query * shape[3] ** -0.5, key, value)
         )
-        keys[:, self.length], values[:, self.length], length = key, value, self.length + 1
+        keys[:, self.length] = key
+        values[:, self.length] = value
+        length = self.length + 1
         weights = torch.cat([prompt_keys @ query, _contract(keys, length, query, True)], 1).softmax(1)
         own = _contract(values, length, weights[:, self.prompt_length :], False)
         mixed = own.baddbmm_(prompt_values, weights[:, : self.prompt_length])

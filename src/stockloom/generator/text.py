@@ -8,7 +8,9 @@ from transformers import LogitsProcessor, PreTrainedTokenizerFast
 from stockloom.errors import InputError
 
 ALPHABET = "0123456789,. "
-COMMA, POINT, SPACE = 10, 11, 12
+COMMA = 10
+POINT = 11
+SPACE = 12
 FORBIDDEN = -1
 _CHARACTERS = np.frombuffer(ALPHABET.encode(), np.uint8)
 
@@ -44,7 +46,8 @@ def fixed_width_grammar(width: int) -> np.ndarray:
 
 def number_grammar(digits: int, decimals: int) -> np.ndarray:
     """Up to `digits` digits with no leading zero, up to `decimals` after a point, then a comma and a space."""
-    point, after_comma = digits + 1, digits + decimals + 2
+    point = digits + 1
+    after_comma = digits + decimals + 2
     grammar = np.full((after_comma + 1, len(ALPHABET)), FORBIDDEN)
     for state in (*range(digits), *range(point, point + decimals)):
         grammar[state, :10] = state + 1

@@ -27,7 +27,9 @@ def day_sizes(returns: np.ndarray, shape: np.ndarray | None) -> np.ndarray:
     """What a day says of volatility: (..., 2) from closes, or (..., 4) with its gap and wicks in `shape`."""
     sizes = [np.abs(returns), np.maximum(-returns, 0)]
     if shape is not None:
-        gap, upper, lower = shape[..., 0], shape[..., 1], shape[..., 2]
+        gap = shape[..., 0]
+        upper = shape[..., 1]
+        lower = shape[..., 2]
         sizes += [np.abs(returns - gap) + upper + lower, np.abs(gap)]
     return np.stack(sizes, -1)
 

@@ -1,0 +1,1 @@
+"""Measures of scores, returns and paths, with their intervals."""

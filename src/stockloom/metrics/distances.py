@@ -9,7 +9,8 @@ BINS = np.linspace(-3.25, 3.25, 27)
 
 def wasserstein(first: np.ndarray, second: np.ndarray) -> float:
     """The 2-Wasserstein distance between Gaussians fitted to each set, which sees correlations too."""
-    own, other = np.atleast_2d(np.cov(first.T)), np.atleast_2d(np.cov(second.T))
+    own = np.atleast_2d(np.cov(first.T))
+    other = np.atleast_2d(np.cov(second.T))
     values, vectors = np.linalg.eigh(own)
     root = vectors * np.sqrt(values.clip(min=0))
     overlap = np.sqrt(np.linalg.eigvalsh(root.T @ other @ root).clip(min=0)).sum()
@@ -23,7 +24,8 @@ def _histograms(rows: np.ndarray) -> np.ndarray:
 
 def distances(real: np.ndarray, other: np.ndarray) -> dict[str, float]:
     """Wasserstein as above; KL and JS divergences of each factor's histogram, in nats, averaged over factors."""
-    own, theirs = _histograms(real), _histograms(other)
+    own = _histograms(real)
+    theirs = _histograms(other)
     return {
         "wasserstein": wasserstein(real, other),
         "kl": float(entropy(own, theirs, axis=1).mean()),
@@ -32,5 +34,6 @@ def distances(real: np.ndarray, other: np.ndarray) -> dict[str, float]:
 
 
 def column_correlations(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    first, second = first - first.mean(0), second - second.mean(0)
+    first = first - first.mean(0)
+    second = second - second.mean(0)
     return (first * second).sum(0) / np.sqrt(np.square(first).sum(0) * np.square(second).sum(0)).clip(min=1e-12)

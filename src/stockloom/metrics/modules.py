@@ -24,7 +24,8 @@ class _Metric(evaluate.Metric):
 class IC(_Metric):
     """Mean daily Pearson correlation of scores and returns. `dates` gives each row's day; without it, one day."""
 
-    key, daily = "ic", staticmethod(ic.daily_ic)
+    key = "ic"
+    daily = staticmethod(ic.daily_ic)
 
     def _compute(self, predictions: Any, references: Any, dates: Any = None) -> dict[str, float]:
         days = np.zeros(len(predictions)) if dates is None else np.asarray(dates)
@@ -35,13 +36,15 @@ class IC(_Metric):
 class RankIC(IC):
     """Mean daily Spearman correlation of scores and returns."""
 
-    key, daily = "rank_ic", staticmethod(ic.daily_rank_ic)
+    key = "rank_ic"
+    daily = staticmethod(ic.daily_rank_ic)
 
 
 class WeightedIC(IC):
     """Mean daily correlation with weight 0.99^i on the i-th best score."""
 
-    key, daily = "weighted_ic", staticmethod(ic.daily_weighted_ic)
+    key = "weighted_ic"
+    daily = staticmethod(ic.daily_weighted_ic)
 
 
 class ExcessReturn(_Metric):
@@ -58,7 +61,8 @@ class PathMetrics(_Metric):
     predictions = List(NUMBER)
 
     def _compute(self, predictions: Any, references: Any) -> dict[str, float]:
-        samples, outcomes = np.array(predictions), np.array(references)
+        samples = np.array(predictions)
+        outcomes = np.array(references)
         quantiles = paths.sample_quantiles(samples)
         scores = {
             "crps": paths.crps(samples, outcomes),

@@ -25,7 +25,8 @@ def compounded_figures(daily: np.ndarray, days_a_year: int) -> dict[str, float]:
 
 def return_figures(daily: pd.DataFrame, days_a_year: int) -> dict[str, object]:
     """Every figure of a backtest's daily table."""
-    gross, bench = daily["return"].to_numpy(), daily["bench"].to_numpy()
+    gross = daily["return"].to_numpy()
+    bench = daily["bench"].to_numpy()
     net = gross - daily["cost"].to_numpy()
     return {
         "days": len(daily),

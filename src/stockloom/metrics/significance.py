@@ -37,7 +37,8 @@ def estimate_mean(
     """
     daily = np.atleast_2d(daily)
     known = ~np.isnan(daily).any(0)
-    daily, weights = daily[:, known], np.ones(known.sum()) if weights is None else weights[known]
+    daily = daily[:, known]
+    weights = np.ones(known.sum()) if weights is None else weights[known]
     seeds, days = daily.shape
     mean = float(np.average(daily.mean(0), weights=weights)) if days else float("nan")
     blocks = days // block

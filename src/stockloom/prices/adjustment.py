@@ -13,6 +13,8 @@ PRICES = ("open", "high", "low", "close", "vwap")
 # Columns that reading adds: the adjusted close over the close, and what a vendor's layout tells of its conventions.
 CLOSE_FACTOR = "close_factor"
 VOLUME_LIKELY_ADJUSTED = "volume_likely_adjusted"
+SPLITS_LIKELY_APPLIED = "splits_likely_applied"
+RETURNS_ARE_THE_VENDORS = "returns_are_the_vendors"
 _VENDORS_COLUMNS = {CLOSE_FACTOR, "adj_factor", "split", "dividend", "return", "percent_return", "previous_close"}
 USUAL_MOVE = 0.015
 USUAL_VOLUME_DRIFT = 0.4  # of the log of the median volume, from one fortnight to the next
@@ -70,7 +72,8 @@ class _Stock:
         known = np.isfinite(over_quoted)
         if not known.any():
             return None
-        as_quoted, as_adjusted = over_quoted[known], (over_quoted - np.log10(factor))[known]
+        as_quoted = over_quoted[known]
+        as_adjusted = (over_quoted - np.log10(factor))[known]
         if _is_power_of_ten(as_adjusted) and not _is_power_of_ten(as_quoted):
             return 1.0
         return 1 / factor[-1] if as_adjusted.std() < 0.9 * as_quoted.std() else None
@@ -81,8 +84,12 @@ class _Stock:
         splits = np.log(np.where(self.columns["split"] > 0, self.columns["split"], 1)) if self.has("split") else steps
         paid = np.nan_to_num(self.columns.get("dividend", steps)).clip(min=0)
         dividends = np.log1p(paid / self.close)
-        is_raw = np.abs(_steps(self.close) + splits) < np.abs(_steps(self.close))
-        steps = np.where(is_raw, splits, 0) + (0 if self.shows_no_step(dividends) else dividends)
+        moves = _steps(self.close)
+        # A 2-for-1 is written 2, 1:2 or 0.5, and where it is large the closes show which way it went.
+        splits = np.where((np.abs(moves - splits) < np.abs(splits) / 3) & (np.abs(splits) > 0.3), -splits, splits)
+        if self.has(SPLITS_LIKELY_APPLIED) or self.shows_no_step(splits):
+            splits = np.where(np.abs(moves + splits) < np.abs(moves), splits, 0)  # those that the vendor missed
+        steps = splits + (0 if self.shows_no_step(dividends) else dividends)
         steps[0] = 0
         return steps
 
@@ -111,7 +118,8 @@ class _Stock:
     def volume_holds_splits(self, factor: np.ndarray) -> bool:
         """Whether the volume stays level across splits, as in EODHD's files, whose prices alone are as quoted."""
         odds = STRONG_EVIDENCE / 2 if self.has(VOLUME_LIKELY_ADJUSTED) else -1.4 * STRONG_EVIDENCE
-        steps, volume = _steps(factor), self.columns["volume"]
+        steps = _steps(factor)
+        volume = self.columns["volume"]
         splits = np.flatnonzero(np.abs(steps) > np.log(1.2))
         for row in splits:
             change = np.log(np.median(volume[row : row + 10]) / np.median(volume[max(row - 10, 0) : row]))
@@ -131,10 +139,11 @@ class _Scaling:
 
 def _by_factor(stock: _Stock) -> _Scaling:
     if stock.has(CLOSE_FACTOR):
-        factor = stock.columns[CLOSE_FACTOR]
+        given = stock.columns[CLOSE_FACTOR]
+        factor = _filled(given)  # a file of later days may lack the adjusted close
         if stock.has("volume") and stock.volume_holds_splits(factor):
-            return _Scaling(factor, 1.0, factor, ["prices scaled by the adjusted close; the volume held its splits"])
-        return _Scaling(factor, factor, factor, ["whole bars scaled by the adjusted close"])
+            return _Scaling(factor, 1.0, given, ["prices scaled by the adjusted close; the volume held its splits"])
+        return _Scaling(factor, factor, given, ["whole bars scaled by the adjusted close"])
     if stock.has("adj_factor"):
         factor = _filled(stock.columns["adj_factor"])
         if stock.has("dividend_factor"):
@@ -150,7 +159,7 @@ def _by_factor(stock: _Stock) -> _Scaling:
         how = (
             "whole bars scaled by the splits and dividends" if steps.any() else "no split or dividend was left to apply"
         )
-        return _Scaling(factor, factor, factor if stock.has("split") or steps.any() else np.nan, [how])
+        return _Scaling(factor, factor, factor if stock.has("split") else np.nan, [how])
     return _Scaling(1.0, 1.0, np.nan, [])
 
 
@@ -158,7 +167,9 @@ def _scaling(stock: _Stock) -> _Scaling:
     scaling = _by_factor(stock)
     if not stock.has(CLOSE_FACTOR) and (steps := stock.missing_steps(np.asarray(scaling.prices))) is not None:
         rest = _factor_of(steps)
-        factor = np.nan_to_num(scaling.factor, nan=1.0) * rest
+        # Returns that never differ from the closes may have been computed from them, and then vouch for nothing.
+        vouches = steps.any() or stock.has(RETURNS_ARE_THE_VENDORS)
+        factor = np.nan_to_num(scaling.factor, nan=1.0) * rest if vouches else scaling.factor
         how = [*scaling.how, "matched to the vendor's own returns"]
         return _Scaling(scaling.prices * rest, scaling.volume * rest, factor, how)
     return replace(scaling, how=scaling.how or ["none in the file"])
@@ -180,7 +191,9 @@ def _scale(bars: DatedTable) -> None:
         rows = bars.rows_of(index)
         columns = {name: column[rows] for name, column in bars.values.items()}
         scaling = _scaling(_Stock(columns, None if sessions is None else sessions[rows]))
-        prices[rows], volume[rows], factor[rows] = scaling.prices, scaling.volume, scaling.factor
+        prices[rows] = scaling.prices
+        volume[rows] = scaling.volume
+        factor[rows] = scaling.factor
         bars.findings.adjustments += [how for how in scaling.how if how not in bars.findings.adjustments]
     bars.values |= {name: bars[name] * prices for name in PRICES if name in bars.values} | {"factor": factor}
     if "volume" in bars.values:
@@ -188,7 +201,7 @@ def _scale(bars: DatedTable) -> None:
 
 
 def adjust(bars: DatedTable) -> None:
-    """Adjust sorted `bars` in place. `factor` is NaN for a stock of which the vendor says nothing."""
+    """Adjust sorted `bars` in place. `factor` is NaN where the vendor does not vouch for having covered splits."""
     with np.errstate(all="ignore"):
         if _VENDORS_COLUMNS & set(bars.values):
             _scale(bars)

@@ -29,7 +29,7 @@ def _closes(bars: DatedTable) -> pd.DataFrame:
 
 def index_closes(source: Source, options: ReadOptions, findings: Findings) -> pd.DataFrame:
     """A column of closes for each index in `source`. What was repaired in them is added to `findings`."""
-    bars = read_bars(source, options)
+    bars = read_bars(source, options, is_side_table=True)
     bars.markets[:] = "other"  # an index has no price limit
     bars = repair(bars, read_jump_choices(options))
     undecided = bars.findings.jumps_with(Verdict.UNDECIDED)

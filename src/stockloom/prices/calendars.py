@@ -12,7 +12,8 @@ from stockloom.prices.exchanges import NEW_YORK, Exchange, closed_weekdays, exch
 LARGE_EXCHANGES = ("XNYS", "XSHG", "XNSE", "XHKG", "XLON", "XETR", "XJPX", "XTSE", "XASX", "XKRX", "XPAR", "XTAI")
 LOOKBACK = 400
 ENOUGH_WITNESSES = 3  # if so many stocks all lack a day, their exchange was closed
-SATURDAY, SUNDAY = 5, 6
+SATURDAY = 5
+SUNDAY = 6
 
 
 def weekday(days: np.ndarray) -> np.ndarray:

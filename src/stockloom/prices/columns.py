@@ -49,6 +49,7 @@ _SYNONYMS = {
     "clock": "clock time ntime 时间",
     "verdict": "verdict kind type decision",
     "ratio": "ratio",
+    "side": "side direction longshort 方向",
     "universe": "universe index indexname indexcode 指数 指数代码",
     "start": "start startdate entry entrydate joined mbrstartdt from since indate added dateadded begin 纳入日期 "
     "开始日期",
@@ -63,7 +64,7 @@ SYNONYMS["adj_close"] += [f"adj{name}" for name in SYNONYMS["close"]]
 IGNORE = "ignore"  # the role of a column that the user hides
 # These say what a move was. A file is read without them where they hold no numbers.
 EVENT_ROLES = ("split", "dividend", "return", "percent_return", "previous_close")
-_MINOR_ROLES = (*EVENT_ROLES, "verdict", "ratio")
+_MINOR_ROLES = (*EVENT_ROLES, "verdict", "ratio", "side")
 KNOWN_NAMES = {name for role, names in SYNONYMS.items() if role not in _MINOR_ROLES for name in names}
 _INITIALS = {"t": "date", "o": "open", "h": "high", "l": "low", "c": "close", "v": "volume", "vw": "vwap"}
 
@@ -71,14 +72,15 @@ _INITIALS = {"t": "date", "o": "open", "h": "high", "l": "low", "c": "close", "v
 @lru_cache(maxsize=4096)
 def plain_name(name: str) -> str:
     """Drop case, accents, punctuation, a unit in brackets and a leading number: `4. Close (USD)` is `close`."""
-    adjusted = "adj" * bool(re.search(r"(?i)[(（\[]\s*(adj|[前后]复权)", name))
+    adjusted = "adj" if re.search(r"(?i)[(（\[]\s*(adj|[前后]复权)", name) else ""
     name = re.sub(
         r"^(?!Adj|Prev)[^.\d\s]+\.(?=(Open|High|Low|Close|Volume|Adjusted)$)", "", name
     )  # R writes AAPL.Close
     name = re.sub(r"^\s*\d+[a-z]?\.\s|(?<=\S)\s*[(（\[].*", "", name).casefold().replace("ı", "i")
     letters = "".join(letter for letter in unicodedata.normalize("NFKD", name) if letter.isalnum())
     # "Change %" and "Volume %" are other columns than "Change" and "Volume".
-    return adjusted + unicodedata.normalize("NFC", letters) + "%" * ("%" in name)
+    percent = "%" if "%" in name else ""
+    return adjusted + unicodedata.normalize("NFC", letters) + percent
 
 
 def find_roles(names: Sequence[str], roles: Collection[str], chosen: Mapping[str, str]) -> dict[str, str]:
@@ -105,10 +107,20 @@ def hidden_columns(names: Sequence[str], chosen: Mapping[str, str]) -> list[int]
     return [index for index, name in enumerate(names) if name.strip().casefold() in hidden]
 
 
+def require_chosen(names: Collection[str], roles: Collection[str], chosen: Mapping[str, str]) -> None:
+    """Refuse a name that the user gave for one of `roles` and no table has: another column would play it unseen."""
+    present = {name.strip().casefold() for name in names}
+    for role, name in chosen.items():
+        if role in roles and name.strip().casefold() not in present:
+            raise InputError(
+                f"`--columns {role}={name}` names no column of the prices. Theirs are: {listing(names, 15)}."
+            )
+
+
 def require_roles(found: Collection[str], needed: Sequence[str], names: Sequence[str], origin: str) -> None:
     for role in needed:
         if role not in found:
             raise InputError(
                 f"{origin} has no {role} column. Its columns are: {listing(names, 15)}. "
-                f"If one of them is the {role}, name it with --columns {role}=NAME."
+                f"If one of them is the {role}, name it with `--columns {role}=NAME`."
             )

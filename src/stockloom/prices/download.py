@@ -67,9 +67,11 @@ def download(
     names = list(dict.fromkeys(text.upper().replace(",", " ").split()))
     period = {"period": "max"} if since is None else {"start": str(as_day(since))}
     if out is not None:
-        require_replaceable_table(out, "close", overwrite)
-    tables, debug = {}, yfinance.config.debug
-    hidden, debug.hide_exceptions = debug.hide_exceptions, False  # or a network fault would look like no data
+        require_replaceable_table(out, lambda columns: "close" in columns, overwrite)
+    tables = {}
+    debug = yfinance.config.debug
+    hidden = debug.hide_exceptions
+    debug.hide_exceptions = False  # or a network fault would look like no data
     try:
         with progress("Downloading", len(names)) as advance:
             for symbol in names:
@@ -85,7 +87,7 @@ def download(
         )
     unsound = [symbol for symbol, bars in tables.items() if not _has_sound_adjustment(bars)]
     problem = (
-        f"Yahoo's adjusted close of {listing(unsound, len(names))} is not always positive. A later --since may help."
+        f"Yahoo's adjusted close of {listing(unsound, len(names))} is not always positive. A later start may help."
     )
     if len(unsound) == len(tables):
         raise InputError(problem)

@@ -90,7 +90,7 @@ class UndecidedJumps(InputError):
         super().__init__(
             f"{what} depends on whether these jumps are real moves or splits, and the prices cannot tell:\n"
             + "\n".join(lines)
-            + "\nPass --jumps real or --jumps splits to settle them all, or --jumps FILE with a table that gives "
+            + "\nPass `--jumps real` or `--jumps splits` to settle them all, or `--jumps FILE` with a table that gives "
             "each the verdict real or split, like:\n"
             f"  symbol,date,verdict\n  {jumps[0].symbol},{jumps[0].date},real"
         )

@@ -6,10 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from stockloom.prices.dated import DatedTable
+from stockloom.prices.exchanges import SHANGHAI, closed_weekdays
 from stockloom.prices.limits import is_chinese_stock, may_be_free_of_limits, price_limits
 
 USUAL_DAYS = 20
-LEAST_FALL, LEAST_RISE = 0.84, 1.38  # smaller moves are jumps only beyond a price limit
+LEAST_FALL = 0.84
+LEAST_RISE = 1.38  # smaller moves are jumps only beyond a price limit
 LONG_ABSENCE_DAYS = 120
 PAUSE_DAYS = 12  # longer than any holiday
 TICK = 0.01
@@ -24,6 +26,7 @@ class Evidence:
         spread: the log of the high over the low; `usual_spread` is its median over those bars.
         volatility: the mean size of their log returns, or of the last five if that is larger.
         days: since the stock's last bar.
+        missed_days: the trading days since then, for a stock with a price limit.
         limit: the price limit, with room for rounding; infinite where none applies.
         is_adjusted: whether the vendor gave a factor or its own returns.
         is_chinese_stock: such a stock has bonus issues but no reverse splits, and its code is never reused.
@@ -37,6 +40,7 @@ class Evidence:
     usual_spread: float
     volatility: float
     days: int
+    missed_days: int
     limit: float
     is_adjusted: bool
     is_chinese_stock: bool
@@ -115,8 +119,10 @@ def gather_evidence(bars: DatedTable, also: np.ndarray) -> list[Evidence]:
     with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
         rows = np.union1d(_moving_rows(bars), also)
         previous = column(bars, "close", rows - 1)
-        close, opening = column(bars, "close", rows) / previous, column(bars, "open", rows) / previous
-        days, limits = (bars.date[rows] - bars.date[rows - 1]).astype(int), limits_with_rounding(bars, rows)
+        close = column(bars, "close", rows) / previous
+        opening = column(bars, "open", rows) / previous
+        days = (bars.date[rows] - bars.date[rows - 1]).astype(int)
+        limits = limits_with_rounding(bars, rows)
         is_jump = (np.fmin(close, opening) < np.maximum(LEAST_FALL, 1 - limits)) | (
             np.fmax(close, opening) > LEAST_RISE
         )
@@ -131,6 +137,12 @@ def gather_evidence(bars: DatedTable, also: np.ndarray) -> list[Evidence]:
         moves = moves.clip(max=0.3)  # an earlier split must not pass for turmoil
         volatility = np.nan_to_num(np.fmax(np.nanmean(moves, 1), np.nanmean(moves[:, :5], 1)), nan=0.02).clip(0.005)
         surge = volume_surge(bars, rows)
+    missed_days = np.zeros(len(rows), int)
+    if (limited := np.isfinite(limits) & (days > 1)).any():
+        closed = closed_weekdays(SHANGHAI.code, bars.calendar[0], bars.calendar[-1])
+        missed_days[limited] = np.busday_count(
+            bars.date[rows[limited] - 1] + 1, bars.date[rows[limited]], holidays=closed
+        )
     is_adjusted = ~np.isnan(column(bars, "factor", rows))
     found = []
     for index, row in enumerate(rows.tolist()):
@@ -146,6 +158,7 @@ def gather_evidence(bars: DatedTable, also: np.ndarray) -> list[Evidence]:
                 usual_spread=float(usual_spread[index]),
                 volatility=float(volatility[index]),
                 days=int(days[index]),
+                missed_days=int(missed_days[index]),
                 limit=np.inf if is_free else float(limits[index]),
                 is_adjusted=bool(is_adjusted[index]),
                 is_chinese_stock=bars.markets[stock] == "cn" and is_chinese_stock(bars.symbols[stock]),

@@ -15,13 +15,18 @@ SPLITS = (THREE_FOR_TWO, 2 / 5, *_WHOLE, *(1 / shares for shares in _WHOLE))  # 
 SMALL_SPLITS = (4 / 5, 3 / 4, 3 / 2)  # rare, and no larger than many a real move
 BONUS_ISSUES = tuple(10 / shares for shares in (*range(11, 21), 22, 25, 28, 30, 35, 40))
 # A gap within these bounds is too small for any of `SPLITS`, whatever the stock did besides.
-SMALL_FALL, SMALL_RISE = 0.78, 1.7
+SMALL_FALL = 0.78
+SMALL_RISE = 1.7
 BEYOND_BELIEF = 20
 
 # The `news_points` that make a jump real. The nearer it is to a usual split, the more it needs.
-NEWS_IN_SMALL_JUMP, NEWS_SHORT_OF_3_FOR_2, NEWS, NEWS_AT_WHOLE_RATIO = 2.0, 4.0, 4.9, 7.0
+NEWS_IN_SMALL_JUMP = 2.0
+NEWS_SHORT_OF_3_FOR_2 = 4.0
+NEWS = 4.9
+NEWS_AT_WHOLE_RATIO = 7.0
 # Below these points a bar is an ordinary one. Between the two bounds a jump is undecided.
-ORDINARY_WHOLE_BAR, ORDINARY_PART_OF_BAR = 2.0, -0.25
+ORDINARY_WHOLE_BAR = 2.0
+ORDINARY_PART_OF_BAR = -0.25
 LEAST_DEVIATIONS = 7  # a split is at least so many times the usual move
 
 
@@ -75,9 +80,17 @@ def news_points(jump: Evidence, ratio: float) -> float:
     return points
 
 
+def _lowest_after_missing_rows(jump: Evidence) -> float:
+    """How far the price may well have fallen if the days without a bar were traded, and not a suspension."""
+    one_limit = 1 - jump.limit
+    by_limits = one_limit ** min(jump.missed_days + 1, 3)
+    by_drift = one_limit * math.exp(-2 * jump.volatility * math.sqrt(jump.missed_days))
+    return min(by_limits, by_drift)
+
+
 def _beyond_limit(jump: Evidence) -> tuple[Verdict, str] | None:
     """A fall past the price limit is a bonus issue, unless the limit was lifted, as it may be after a suspension."""
-    if jump.limit >= 1 or jump.gap >= 1 - jump.limit:
+    if not jump.is_chinese_stock or jump.limit >= 1 or jump.gap >= 1 - jump.limit:
         return None
     was_lifted = jump.spread > math.log((1 + jump.limit) / (1 - jump.limit))
     if jump.days > PAUSE_DAYS and jump.is_adjusted:
@@ -88,6 +101,8 @@ def _beyond_limit(jump: Evidence) -> tuple[Verdict, str] | None:
         return None
     if jump.is_adjusted:
         return (Verdict.UNDECIDED, "beyond the price limit in adjusted prices") if jump.gap < SMALL_FALL else None
+    if jump.missed_days and jump.gap > _lowest_after_missing_rows(jump):
+        return Verdict.UNDECIDED, "beyond one day's price limit, but the rows of the days before may be missing"
     return Verdict.SPLIT, "beyond the price limit"
 
 

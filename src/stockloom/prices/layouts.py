@@ -17,7 +17,7 @@ from stockloom.prices.delimited import DATE_LIKE
 from stockloom.prices.options import ReadOptions
 from stockloom.prices.repeats import MOMENT
 from stockloom.prices.sources import RawTable
-from stockloom.prices.stamps import trading_days
+from stockloom.prices.stamps import shows_eastern_midnights, trading_days
 from stockloom.prices.values import (
     DAY_SECONDS,
     Stamps,
@@ -126,14 +126,16 @@ class _DatedRows:
 
 
 def _dated_rows(raw: RawTable, date_index: int, options: ReadOptions) -> _DatedRows:
-    table, names = raw.table, raw.table.column_names
+    table = raw.table
+    names = raw.table.column_names
     order = options.date_order or ("roc" if TAIWAN_HEADER in names else None)
     stamps = parse_stamps(table.column(date_index), order, raw.origin)
     header = _header_rows(table, date_index, int(np.isnat(stamps.days[:1]).sum()))
     part = np.repeat(np.arange(len(raw.parts), dtype=np.int32), [count for _, count in raw.parts])
     if not len(table) or np.isnat(stamps.days).any():
         keep = _drop_undated(raw, table, stamps.days, date_index)
-        table, part = table.filter(keep), part[keep]
+        table = table.filter(keep)
+        part = part[keep]
         stamps = Stamps(stamps.days[keep], None if stamps.clock is None else stamps.clock[keep], stamps.zone)
     others = [index for index, name in enumerate(names) if index != date_index and plain_name(name) not in UNNAMED]
     return _DatedRows(raw, options, table, stamps, part, header, others)
@@ -186,8 +188,8 @@ def _require_no_twins(rows: _DatedRows, found: dict[str, str], by_role: bool) ->
         twins = [rows.table.column(index) for index in alike[plain_name(name)] if is_guessed or names[index] == name]
         if not all(twin.equals(twins[0]) for twin in twins[1:]):
             raise InputError(
-                f"{rows.raw.origin} has several columns like {name!r}. Name the right one with --columns {role}=NAME; "
-                "or, for several stocks, head each column with its symbol alone."
+                f"{rows.raw.origin} has several columns like {name!r}. Name the right one with "
+                f"`--columns {role}=NAME`; or, for several stocks, head each column with its symbol alone."
             )
 
 
@@ -204,9 +206,14 @@ def _read_long(rows: _DatedRows, found: dict[str, str], by_role: bool) -> DatedT
     if "clock" in keys and rows.stamps.clock is None:
         values[MOMENT] = parse_clock(rows.table.column(position[keys["clock"]]))
     table = rows.of_symbols(_symbols(rows, position[keys["symbol"]] if "symbol" in keys else None), values)
-    used = set(found.values())
+    used = {name for role, name in found.items() if role not in EVENT_ROLES or not np.isnan(values[role]).all()}
     table.findings.unused_columns = [name.strip() for name in rest if name not in used]
     return table
+
+
+def _lost_its_zone(stamps: Stamps, symbols: np.ndarray, options: ReadOptions) -> bool:
+    """Whether stamps with no zone are in UTC: the user says so, or they show an eastern midnight."""
+    return stamps.clock is not None and (options.timezone is not None or shows_eastern_midnights(stamps, symbols))
 
 
 def _on_trading_days(table: DatedTable, zone: str, options: ReadOptions) -> DatedTable:
@@ -238,7 +245,8 @@ def parse_dated(
         table = _read_long(rows, found, by_role=roles is not None)
     if undated := len(raw.table) - len(rows.table):
         table.findings.dropped_rows["no date"] = undated
-    return table if rows.stamps.zone is None else _on_trading_days(table, rows.stamps.zone, options)
+    zone = rows.stamps.zone or ("UTC" if _lost_its_zone(rows.stamps, table.symbols, options) else None)
+    return table if zone is None else _on_trading_days(table, zone, options)
 
 
 def _is_wide(table: pa.Table, found: dict[str, str], role: str, width: int) -> bool:

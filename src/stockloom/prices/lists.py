@@ -19,12 +19,14 @@ NUMBER_ROLES = ("shares", "ratio")
 def _days(raw: RawTable, name: str, symbols: np.ndarray, options: ReadOptions) -> np.ndarray:
     column = raw.table.column(raw.table.column_names.index(name))
     stamps = parse_stamps(column, options.date_order, raw.origin)
-    days, undated = stamps.days.copy(), np.isnat(stamps.days)
+    days = stamps.days.copy()
+    undated = np.isnat(stamps.days)
     for cell in column.filter(undated).drop_null().to_pylist():
         if str(cell).strip().lower() not in MISSING.to_pylist() and not str(cell).startswith("9999"):
             raise InputError(f"{raw.origin}: {cell!r} in the {name} column is not a date.")
     if stamps.zone is not None:
-        dated, seconds = np.flatnonzero(~undated), stamps.seconds
+        dated = np.flatnonzero(~undated)
+        seconds = stamps.seconds
         for symbol, rows in pd.Series(dated).groupby(symbols[dated]):
             days[rows] = trading_days(seconds[rows], stamps.zone, str(symbol), options)
     return days
@@ -41,7 +43,8 @@ def read_by_symbol(
 
     `check` sees each file with its roles before it is read, and may remove one.
     """
-    frames, file_names = [], []
+    frames = []
+    file_names = []
     for raw in open_tables(source, options):
         names = raw.table.column_names
         found = find_roles(names, ["symbol", *needed, *optional], options.columns)
@@ -52,7 +55,8 @@ def read_by_symbol(
         if len(symbols) and symbols.isna().all() and any(any(column.to_pylist()) for column in raw.table.columns):
             raise InputError(f"{raw.origin} has rows, but its column {found['symbol']!r} is empty.")
         is_row = ~np.asarray(symbols.isna() | symbols.isin([found["symbol"], "Total", "TOTAL", "合计"]))
-        raw.table, columns = raw.table.filter(is_row), {}
+        raw.table = raw.table.filter(is_row)
+        columns = {}
         for role, name in found.items():
             column = raw.table.column(names.index(name))
             if role in DATE_ROLES:

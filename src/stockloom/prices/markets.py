@@ -64,7 +64,7 @@ def require_clear_markets(bars: DatedTable, stocks: np.ndarray | slice = slice(N
         raise InputError(
             f"The market of {listing(unclear, 3)} is unclear: such codes could be A-shares, perhaps without their "
             "leading zeros, or stocks of Korea or another country. That sets price limits, costs and holidays. "
-            "Pass --market cn, us or other."
+            "Pass `--market cn`, `--market us` or `--market other`."
         )
 
 

@@ -56,7 +56,7 @@ class ReadOptions:
         given = {name: value for name, value in given.items() if value is not None}
         for name in given:
             if getattr(self, name) is not None:
-                raise InputError(f"{name} is given twice: as a keyword and in the options. Give it once.")
+                raise InputError(f"`--{name}` is given twice: as a keyword and in the options. Give it once.")
         return replace(self, **given)
 
 

@@ -7,8 +7,15 @@ import pandas as pd
 import pyarrow as pa
 
 from stockloom.errors import InputError
-from stockloom.prices.adjustment import CLOSE_FACTOR, PRICES, VOLUME_LIKELY_ADJUSTED, adjust
-from stockloom.prices.columns import EVENT_ROLES, plain_name, require_roles
+from stockloom.prices.adjustment import (
+    CLOSE_FACTOR,
+    PRICES,
+    RETURNS_ARE_THE_VENDORS,
+    SPLITS_LIKELY_APPLIED,
+    VOLUME_LIKELY_ADJUSTED,
+    adjust,
+)
+from stockloom.prices.columns import EVENT_ROLES, plain_name, require_chosen, require_roles
 from stockloom.prices.dated import DatedTable
 from stockloom.prices.jump_choices import read_jump_choices
 from stockloom.prices.layouts import parse_dated
@@ -24,17 +31,22 @@ from stockloom.progress import log
 
 FIELDS = ("open", "high", "low", "close", "volume", "vwap", "factor")
 _ADJUSTED = ("adj_close", "adj_open", "adj_high", "adj_low", "adj_factor", "adj_divisor", "dividend_factor")
+NO_USABLE_ROW = "left out, as none of their rows has a usable close"
 ROLES = (*FIELDS, "amount", *_ADJUSTED, *EVENT_ROLES, "clock")
 
 
 def _follow_vendors_conventions(bars: DatedTable, names: list[str]) -> None:
     """What a header alone tells of how its vendor writes prices."""
-    values, plain = bars.values, set(map(plain_name, names))
+    values = bars.values
+    plain = set(map(plain_name, names))
     if {"prc", "dlyprc"} & plain and (values["close"] < 0).any():
         values |= {name: np.abs(values[name]) for name in PRICES if name in values}
         bars.findings.notes.append("CRSP's negative prices, which are midpoints of bid and ask, were made positive.")
-    if "stocksplits" in plain:  # yfinance has already taken its dividends out of the closes
+    if "stocksplits" in plain:  # yfinance has already taken its splits and dividends out of the closes
         values.pop("dividend", None)
+        values[SPLITS_LIKELY_APPLIED] = np.ones(len(bars), np.float32)
+    if {"prc", "dlyret", "dretwd"} & plain:  # CRSP and CSMAR
+        values[RETURNS_ARE_THE_VENDORS] = np.ones(len(bars), np.float32)
     if "adjusted_close" in names and "split" not in values:  # EODHD
         values[VOLUME_LIKELY_ADJUSTED] = np.ones(len(bars), np.float32)
 
@@ -53,7 +65,7 @@ def _require_positive(bars: DatedTable, origin: str, admit_zero: bool) -> None:
         row = int(wrong.argmax())
         raise InputError(
             f"{origin}: the adjusted close of {bars.describe(row)} is {bars['adj_close'][row]:g}, but prices must be "
-            f"positive. {subtraction} Pass --columns ignore=NAME with that column's name to use the plain close."
+            f"positive. {subtraction} Pass `--columns ignore=NAME` with that column's name to use the plain close."
         )
 
 
@@ -82,11 +94,15 @@ def _bars_of(raw: RawTable, options: ReadOptions, positive: bool) -> DatedTable:
     _follow_vendors_conventions(bars, raw.table.column_names)
     bars.findings.leave_out(raw.empty_files, "left out, as their files are empty")
     bars.findings.last_date = str(bars.date.max()) if len(bars) else ""
+    listed = bars.symbols
     bars = bars.drop(~np.isfinite(values["close"]), "no close")
     if "adj_close" in values:
         bars = bars.drop(~np.isfinite(bars["adj_close"]), "no adjusted close")
     if positive and "volume" in values:
         bars = bars.drop((bars["close"] == 0) & ~(bars["volume"] > 0), "no trading")
+    bars.findings.leave_out(
+        np.setdiff1d(listed, bars.symbols) if len(listed) > len(bars.symbols) else [], NO_USABLE_ROW
+    )
     _require_positive(bars, raw.origin, admit_zero=not positive)
     if {"high", "low"} <= set(values) and np.count_nonzero(bars["high"] < bars["low"]) > 0.2 * len(bars):
         raise InputError(f"{raw.origin}: the high is often below the low, so its columns are not what they seem.")
@@ -94,20 +110,41 @@ def _bars_of(raw: RawTable, options: ReadOptions, positive: bool) -> DatedTable:
     return bars
 
 
-def read_bars(source: Source, options: ReadOptions = INFER, positive: bool = True) -> DatedTable:
-    """`read_prices` as arrays, with no summary. `positive=False` admits zeros, for series that are not prices."""
+def _header_cells(raw: RawTable) -> list[str]:
+    """The names of the columns, with the first row of a table that has a second header row."""
+    first_row = [column[0].as_py() for column in raw.table.columns]
+    has_two_headers = all(isinstance(cell, str) and not cell[:1].isdigit() for cell in first_row[1:])
+    return raw.table.column_names + (first_row[1:] if has_two_headers else [])
+
+
+def read_bars(
+    source: Source, options: ReadOptions = INFER, *, positive: bool = True, is_side_table: bool = False
+) -> DatedTable:
+    """`read_prices` as arrays, with no summary.
+
+    Args:
+        positive: False admits zeros, for series that are not prices.
+        is_side_table: the columns that `options` names are those of the prices, so this source may lack them.
+    """
     if isinstance(source, DatedTable):
         return source
-    parts, rows = list[DatedTable](), 0
+    parts = list[DatedTable]()
+    rows = 0
+    names: dict[str, None] = {}
     for raw in open_tables(source, options):
         if (rows := rows + len(raw.table)) > MAX_ROWS:
             raise InputError(f"The prices have more than {MAX_ROWS:,} rows, which is the limit.")
         if len(raw.table):
             parts.append(_bars_of(raw, options, positive))
+            names |= dict.fromkeys(_header_cells(raw))
         del raw
     if not sum(map(len, parts)):
         raise InputError("The prices hold no row with a date and a close.")
+    if not is_side_table:
+        require_chosen(names, ROLES, options.columns)
     bars = keep_daily(merge(parts, options, are_bars=True))
+    kept = set(bars.symbols)  # another file may have had rows of a stock
+    bars.findings.left_out = [entry for entry in bars.findings.left_out if entry.symbol not in kept]
     pa.default_memory_pool().release_unused()
     bars.markets = find_markets(bars, options.market)
     adjust(bars)

@@ -18,7 +18,7 @@ from stockloom.prices.jump_evidence import USUAL_DAYS, Evidence, gather_evidence
 from stockloom.prices.jump_verdicts import SMALL_FALL, SMALL_RISE, Ruling, judge
 from stockloom.prices.wrong_prices import blank_impossible, correct_wrong_prices
 
-SETTLED = "settled by --jumps"
+SETTLED = "settled by the user"
 
 
 def _drop_filler(bars: DatedTable) -> DatedTable:
@@ -68,7 +68,8 @@ def _find_jumps(bars: DatedTable, choices: JumpChoices) -> dict[int, Jump]:
         ruling = _ruling(evidence, recent)
         if ruling.verdict is Verdict.REAL and SMALL_FALL < evidence.gap < SMALL_RISE and row not in by_row:
             continue
-        symbol, date = bars.symbols[bars.stock[row]], str(bars.date[row])
+        symbol = bars.symbols[bars.stock[row]]
+        date = str(bars.date[row])
         reasons = f"{evidence.describe()}: {ruling.reason}"
         jump = Jump(symbol, date, ruling.verdict, evidence.close - 1, ruling.ratio, reasons)
         jumps[row] = _chosen(jump, by_row.get(row), choices.for_all)

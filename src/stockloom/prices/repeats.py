@@ -25,7 +25,7 @@ def _is_intraday(table: DatedTable, repeated: np.ndarray) -> bool:
 def _resampled(table: DatedTable, repeated: np.ndarray) -> DatedTable:
     """Daily bars. Columns that are no part of a bar keep the day's last value."""
     if MOMENT not in table.values:
-        raise InputError("Rows repeat a day but have no time of day, so they cannot be resampled. Use --repeats.")
+        raise InputError("Rows repeat a day but have no time of day, so they cannot be resampled. Use `--repeats`.")
     day = np.cumsum(~repeated)
     order = np.lexsort((np.nan_to_num(table[MOMENT]), day))
     rows = pd.DataFrame({name: column[order] for name, column in table.values.items()}, index=day)
@@ -57,8 +57,8 @@ def _require_agreement(table: DatedTable, repeated: np.ndarray) -> None:
             hint = f" A column that was not used ({listing(unused, 6)}) may tell them apart." if unused else ""
             raise InputError(
                 f"Two rows for {table.describe(row)} disagree: {name} is {column[row - 1]:.10g} and "
-                f"{column[row]:.10g}.{hint} Pass --repeats first, last or largest (in volume) to keep one, or, "
-                "if they are two stocks, name the column of symbols with --columns symbol=NAME."
+                f"{column[row]:.10g}.{hint} Pass `--repeats first`, `--repeats last` or `--repeats largest` (in "
+                "volume) to keep one. If they are two stocks, name the column of symbols with `--columns symbol=NAME`."
             )
 
 
@@ -68,7 +68,7 @@ def _unwanted(table: DatedTable, repeated: np.ndarray, keep: str) -> np.ndarray:
     if keep == "last":
         return np.append(repeated[1:], False)
     if "volume" not in table.values:
-        raise InputError("--repeats largest needs a volume column. Choose first or last.")
+        raise InputError("`--repeats largest` needs a volume column. Choose first or last.")
     unwanted = np.ones(len(table), bool)
     unwanted[pd.Series(table["volume"]).fillna(-1).groupby(np.cumsum(~repeated)).idxmax()] = False
     return unwanted
@@ -81,7 +81,9 @@ def merge(parts: list[DatedTable], options: ReadOptions, are_bars: bool = False)
     key = row_keys(table.stock, table.date)
     if not (key[1:] > key[:-1]).all():
         order = np.argsort(key, kind="stable")
-        key, table.stock, table.date = key[order], table.stock[order], table.date[order]
+        key = key[order]
+        table.stock = table.stock[order]
+        table.date = table.date[order]
         for name in table.values:
             table.values[name] = table[name][order]
         repeated = np.append(False, key[1:] == key[:-1])
@@ -97,7 +99,7 @@ def _one_row_a_day(table: DatedTable, repeated: np.ndarray, options: ReadOptions
     if are_bars and _is_intraday(table, repeated):
         raise InputError(
             f"These are intraday bars: {table.describe(int(repeated.argmax()))} has rows at several times. "
-            "stockloom works on daily bars; pass --resample to turn them into such."
+            "stockloom works on daily bars; pass `--resample` to turn them into such."
         )
     if options.repeats is None:
         _require_agreement(table, repeated)

@@ -2,13 +2,14 @@
 
 import os
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from stockloom.errors import InputError, listing
-from stockloom.prices.columns import plain_name, require_roles
+from stockloom.prices.columns import SYNONYMS, plain_name, require_roles
 from stockloom.prices.dated import DatedTable
 from stockloom.prices.delimited import DATE_LIKE
 from stockloom.prices.layouts import parse_dated
@@ -18,10 +19,25 @@ from stockloom.prices.qlib_folder import is_qlib_folder, read_qlib_members
 from stockloom.prices.repeats import MOMENT, merge
 from stockloom.prices.sources import RawTable, Source, open_tables
 from stockloom.prices.symbols import match_symbols
+from stockloom.prices.values import parse_stamps
 
 MAX_FACTORS = 5000
 # Dates that lists of a fund's holdings or an index's members have, and that say nothing of membership.
 OTHER_DATES = {"accrualdate", "maturity", "maturitydate", "founded", "ipodate", "listdate", "listingdate", "上市日期"}
+SHORT_SIDES = ("short", "sell", "s", "空", "卖")
+# A table of fundamentals gives the end of each period, and the later day on which its figures became known.
+ANNOUNCED = (
+    "rdq",
+    "fanndate",
+    "anndate",
+    "anndt",
+    "filingdate",
+    "filed",
+    "publishdate",
+    "announcementdate",
+    "公告日期",
+)
+PERIOD_ENDS = (*SYNONYMS["date"], "enddate", "periodend", "reportperiod", "reportdate", "报告期")
 CASH = re.compile(r"(?i).*\bcash\b.*|usd|cny|rmb|eur|gbp|hkd|jpy|现金")
 NOT_A_MEMBER = {"0", "false", "no", "n", "out", "remove", "removed", "delete", "deleted", "drop", "剔除", "调出"}
 
@@ -36,9 +52,9 @@ def _require_plain_spells(raw: RawTable, found: dict[str, str]) -> None:
             is_flag = len(cells) < 5 and cells & NOT_A_MEMBER and plain_name(name) not in ("", "index", "unnamed0")
             if is_flag or any(map(DATE_LIKE.match, cells)):
                 raise InputError(
-                    f"{raw.origin}: the column {name!r} may say when a stock is a member. Name it with --columns "
-                    "start=NAME or end=NAME, or give one row of symbol, start and end for each spell. If it says no "
-                    "such thing, hide it with --columns ignore=NAME."
+                    f"{raw.origin}: the column {name!r} may say when a stock is a member. Name it with "
+                    "`--columns start=NAME` or `--columns end=NAME`, or give one row of symbol, start and end for "
+                    "each spell. If it says no such thing, hide it with `--columns ignore=NAME`."
                 )
 
 
@@ -61,6 +77,11 @@ def read_members(source: Source, options: ReadOptions = INFER) -> pd.DataFrame:
     if "end" in spells and "start" not in spells:
         spells = spells.rename(columns={"date": "start"})
     elif "date" in spells and "start" not in spells:
+        if spells["date"].nunique() > 2 and not spells.duplicated(["universe", "symbol"]).any():
+            raise InputError(
+                "The members have a date, but no stock is on two dates, as snapshots of an index would be. If these "
+                "are the days on which the stocks joined, name that column with `--columns start=NAME`."
+            )
         days = spells[["universe", "date"]].drop_duplicates().sort_values("date")
         days["end"] = days.groupby("universe")["date"].shift(-1) - pd.Timedelta(days=1)
         spells = spells.merge(days).rename(columns={"date": "start"})
@@ -115,9 +136,14 @@ def read_sectors(source: Source, bars: DatedTable, options: ReadOptions = INFER)
 
 def read_holdings(source: Source, options: ReadOptions = INFER) -> pd.Series:
     """Shares held by symbol; NaN where the file lists symbols alone."""
-    table, _ = read_by_symbol(source, [], ["shares", "date"], options)
-    if "date" in table and table["symbol"].duplicated().any():  # a history of positions
-        table = table[table["date"] == table["date"].max()]
+    table, _ = read_by_symbol(source, [], ["shares", "date", "side"], options)
+    if "date" in table and table["date"].nunique() > 1 and table["symbol"].duplicated().any():
+        raise InputError(
+            "The holdings list a symbol on several dates, which could be a history of positions or lots that add up. "
+            "Give only the rows of the latest day, or, for lots, hide their dates with `--columns ignore=NAME`."
+        )
+    if "side" in table and (is_short := table["side"].astype("str").str.lower().isin(SHORT_SIDES)).any():
+        raise InputError(f"{table['symbol'][is_short].iloc[0]} is held short, but the strategy is long only.")
     table = table.reindex(columns=["symbol", "shares"])
     shares = table.groupby("symbol")["shares"].sum(min_count=1)
     if np.isinf(shares).any():
@@ -139,13 +165,27 @@ def read_scores(source: Source, options: ReadOptions = INFER) -> DatedTable:
     return scores.drop(np.isnan(scores["score"]), "no score")
 
 
+def _dated_by_announcement(raw: RawTable, options: ReadOptions) -> RawTable:
+    """Where a table says when its figures were announced, that is their date: the period's end would look ahead."""
+    names = {plain_name(name): name for name in raw.table.column_names}
+    announced = next((names[name] for name in ANNOUNCED if name in names), None)
+    if announced is None or options.columns.get("date") in raw.table.column_names:
+        return raw
+    dates = raw.table[announced]
+    table = raw.table.drop_columns([name for plain, name in names.items() if plain in (*ANNOUNCED, *PERIOD_ENDS)])
+    is_known = ~np.isnat(parse_stamps(dates, options.date_order, raw.origin).days)
+    edges = np.cumsum([rows for _, rows in raw.parts])[:-1]
+    parts = [(name, int(kept.sum())) for (name, _), kept in zip(raw.parts, np.split(is_known, edges), strict=True)]
+    return replace(raw, table=table.append_column("date", dates).filter(is_known), parts=parts)
+
+
 def read_factors(source: Source, options: ReadOptions = INFER) -> list[DatedTable]:
     """Tables of date, symbol and any numeric columns. Files that share a column become one table."""
     groups: list[list[DatedTable]] = []
     for raw in open_tables(source, options):
         if (count := raw.table.num_columns - 2) > MAX_FACTORS:
             raise InputError(f"{raw.origin} has {count:,} factors, above the limit of {MAX_FACTORS:,}.")
-        part = parse_dated(raw, None, options)
+        part = parse_dated(_dated_by_announcement(raw, options), None, options)
         if not (names := set(part.values) - {MOMENT}):
             raise InputError(f"{raw.origin} has no numeric column beside its date and symbol, so it holds no factor.")
         for name in (name for name in names if plain_name(name) in ("label", "label0", "target")):

@@ -43,7 +43,8 @@ def simulate_market(
         return random.standard_t(5, shape) * np.sqrt(3 / 5)
 
     own, expected, volatility = np.zeros((3, days, stocks))
-    variance, shocks = np.ones(stocks), fat(days, stocks)
+    variance = np.ones(stocks)
+    shocks = fat(days, stocks)
     for day in range(days):
         volatility[day] = 0.015 * np.sqrt(variance)
         own[day] = shocks[day] * np.sqrt(variance) + (expected[day - 1] if day else 0)
@@ -63,10 +64,13 @@ def simulate_market(
             traded[start : start + random.integers(1, 12), stock] = False
     column, row = np.nonzero(traded.T)
     keys = pd.DataFrame({"date": calendar[row], "symbol": symbols[column]})
-    high, low = np.maximum(open_, close) * wicks[0], np.minimum(open_, close) / wicks[1]
+    high = np.maximum(open_, close) * wicks[0]
+    low = np.minimum(open_, close) / wicks[1]
     fields = {"open": open_, "high": high, "low": low, "close": close, "volume": volume.round()}
 
-    size, swapped, middle = stocks // 4, stocks // 20, days // 2
+    size = stocks // 4
+    swapped = stocks // 20
+    middle = days // 2
     members = pd.DataFrame({"universe": "core", "symbol": symbols[: size + swapped]})
     members["start"] = np.where(members.index < size, calendar[0], calendar[middle])
     members["end"] = np.where(members.index < swapped, calendar[middle - 1], calendar[-1])

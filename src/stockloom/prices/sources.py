@@ -81,7 +81,8 @@ def _require_small(path: Path, size: float, form: str = "is") -> None:
 
 def _unpacked(path: Path) -> bytes:
     """A gzip file does not know its size past 4 GB, so the size is projected from each piece as it unpacks."""
-    pieces, packed_size = list[bytes](), path.stat().st_size
+    pieces = list[bytes]()
+    packed_size = path.stat().st_size
     with path.open("rb") as packed, gzip.open(packed) as stream:
         start = 0
         while piece := stream.read(UNPACKED_AT_ONCE):

@@ -7,11 +7,13 @@ from stockloom.errors import InputError
 from stockloom.prices.calendars import SATURDAY, SUNDAY, weekday
 from stockloom.prices.exchanges import Exchange, exchange_of, named_exchange
 from stockloom.prices.options import ReadOptions
-from stockloom.prices.values import DAY_SECONDS
+from stockloom.prices.values import DAY_SECONDS, Stamps
 
 FRIDAY = 4
+SUNDAY_TO_THURSDAY = ("XTAE", "XSAU")
 # Midnight east of Greenwich falls between these hours of the day before, in UTC.
-FIRST_MIDNIGHT, MIDNIGHT_OF_ASIA = 11 * 3600, 19 * 3600
+FIRST_MIDNIGHT = 11 * 3600
+MIDNIGHT_OF_ASIA = 19 * 3600
 
 
 def _days_of(seconds: np.ndarray) -> np.ndarray:
@@ -25,7 +27,8 @@ def _days_in(zone: str, seconds: np.ndarray, written_zone: str) -> np.ndarray:
 
 def _moved_by_weekdays(seconds: np.ndarray) -> np.ndarray | None:
     """The days, if the weekdays settle them: an eastern midnight shows in UTC as Sundays and no Fridays."""
-    days, clock = _days_of(seconds), seconds % DAY_SECONDS
+    days = _days_of(seconds)
+    clock = seconds % DAY_SECONDS
     late = clock >= FIRST_MIDNIGHT
     weekdays = set(weekday(days[late]).tolist())
     crosses_midnight = set(clock.tolist()) == {0, 23 * 3600}  # London, as its clocks change
@@ -34,12 +37,23 @@ def _moved_by_weekdays(seconds: np.ndarray) -> np.ndarray | None:
     return days if FRIDAY in weekdays or not late.any() else None
 
 
+def shows_eastern_midnights(stamps: Stamps, symbols: np.ndarray) -> bool:
+    """Whether stamps fall on Sundays and never on Fridays, late in the day, at exchanges that do not trade so."""
+    if stamps.clock is None:
+        return False
+    weekdays = set(np.unique(weekday(stamps.days[stamps.clock >= FIRST_MIDNIGHT])).tolist())
+    if SUNDAY not in weekdays or FRIDAY in weekdays:
+        return False
+    return not any(exchange and exchange.code in SUNDAY_TO_THURSDAY for exchange in map(named_exchange, symbols))
+
+
 def trading_days(seconds: np.ndarray, written_zone: str, symbol: str, options: ReadOptions) -> np.ndarray:
     """The days of one stock's stamps, which are `seconds` since 1970 on the clock of `written_zone`.
 
     Midnight on that clock is a plain date. Other stamps go to the zone of `options` or of the symbol's exchange.
     """
-    written, clock = _days_of(seconds), seconds % DAY_SECONDS
+    written = _days_of(seconds)
+    clock = seconds % DAY_SECONDS
     is_plain_date = (clock == 0) & (not options.resample or not clock.any())
 
     def at(zone: str) -> np.ndarray:
@@ -66,6 +80,6 @@ def trading_days(seconds: np.ndarray, written_zone: str, symbol: str, options: R
     if not is_intraday and (clock % 1800 == 0).all() and (clock < MIDNIGHT_OF_ASIA).all():
         raise InputError(
             f"The stamp {seconds[0].astype('M8[s]')} UTC of {symbol} could be a time on that day, or midnight before "
-            "the next day in Asia. Pass the exchange's zone, as in --timezone Asia/Shanghai."
+            "the next day in Asia. Pass the exchange's zone, as in `--timezone Asia/Shanghai`."
         )
     return written

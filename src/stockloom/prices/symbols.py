@@ -11,7 +11,7 @@ CHINESE_CODE = re.compile(r"(?:(SH|SZ|BJ)[._#]?)?(\d{6})(?:\.(SH|SS|SZ|BJ|XSHG|X
 _EXCHANGE_SPELLINGS = {"SS": "SH", "XSHG": "SH", "XSHE": "SZ"}
 _US_SUFFIX = re.compile(r"\.US$| U[SNW] EQUITY$")
 _SHARE_CLASS = re.compile(r"([A-Z]{1,5})-([A-EK])")
-_INDEX = re.compile(r"\^.+|SH000\d{3}|SZ399\d{3}|BJ899\d{3}")
+_INDEX = re.compile(r"(\^|\$|I:).+|.+-(INDX|CSI|INDEX)|SPX|SH000\d{3}|SZ399\d{3}|SZ000300|BJ899\d{3}")
 
 
 def _exchange_of_code(code: str) -> str:

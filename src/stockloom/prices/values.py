@@ -88,7 +88,7 @@ def _days_in_one_order(triples: list[tuple[str, ...]], order: str | None, origin
             at = int((days != first).argmax())
             raise InputError(
                 f"{origin}: the date {'/'.join(triples[at])} could be {first[at]} or {days[at]}. "
-                f"Settle it with --date-order {' or '.join(valid)}."
+                f"Settle it with {' or '.join(f'`--date-order {name}`' for name in valid)}."
             )
     return first
 
@@ -136,7 +136,9 @@ def parse_clock(column: pa.ChunkedArray) -> np.ndarray:
 def _written_stamps(cells: list[str], order: str | None, origin: str) -> Stamps:
     days = np.full(len(cells), NOT_A_DAY)
     clock = np.zeros(len(cells))
-    unordered, spelled, utc = {}, {}, {}
+    unordered = {}
+    spelled = {}
+    utc = {}
     for index, cell in enumerate(cells):
         whole = cell.strip(" '\"=\xa0")
         text = _CLOCK.sub("", whole)
@@ -209,7 +211,7 @@ def _decimal_mark(columns: list[pa.ChunkedArray], separator: str, origin: str) -
         return marks[0]
     raise InputError(
         f"{origin}: in the number {marked} the mark could be decimal or could group thousands. "
-        "Settle it with --decimal . or --decimal ,"
+        "Settle it with `--decimal .` or `--decimal ,`"
     )
 
 
@@ -235,12 +237,14 @@ def _plain_numbers(column: pa.ChunkedArray) -> np.ndarray | None:
 
 
 def loose_numbers(column: pa.ChunkedArray) -> np.ndarray:
-    """Floats, with NaN for any other cell, such as the letters that CRSP writes for a missing return."""
+    """Floats, with `3:2` as 1.5, and NaN for any other cell, such as the letters that CRSP writes for no return."""
     if (numbers := _plain_numbers(column)) is not None:
         return numbers
-    text = pc.utf8_trim(pc.replace_substring(column.cast(pa.string()), ",", "."), " $%")
-    is_number = pc.match_substring_regex(text, r"^-?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$")
-    return pc.if_else(is_number, text, None).cast(pa.float64()).to_numpy()
+    values, codes = distinct(column)
+    cells = pd.Series([*values.cast(pa.string()).to_pylist(), ""], dtype="str").str.replace(",", ".").str.strip(" $%")
+    parts = cells.str.split(r"\s*(?:[:/]|-?for-?)\s*", n=1, regex=True, expand=True).reindex(columns=[0, 1])
+    over, under = (pd.to_numeric(part, errors="coerce") for part in (parts[0], parts[1].astype(object).fillna("1")))
+    return (over / under).to_numpy(float)[codes]
 
 
 def parse_numbers(

@@ -37,7 +37,7 @@ def keep_consistent(bars: DatedTable) -> DatedTable:
         raise InputError(
             f"The close of {listing(bars.symbols[mismatched], 3)} is often outside the day's high and low, so these "
             "columns are not adjusted alike. Export them alike, or hide the open, high and low with "
-            "--columns ignore=NAME."
+            "`--columns ignore=NAME`."
         )
     return bars.leave_out(mismatched, "left out, as their close is often outside the day's range")
 
@@ -45,14 +45,16 @@ def keep_consistent(bars: DatedTable) -> DatedTable:
 def _correct(bars: DatedTable, name: str, rows: np.ndarray, right: np.ndarray) -> None:
     if len(rows):
         for row, price in zip(rows, right, strict=True):
-            symbol, date = bars.symbols[bars.stock[row]], str(bars.date[row])
+            symbol = bars.symbols[bars.stock[row]]
+            date = str(bars.date[row])
             bars.findings.corrections.append(Correction(symbol, date, name, float(bars[name][row]), float(price)))
         bars.values[name] = bars[name].copy()
         bars[name][rows] = right
 
 
 def _odd_rows(bars: DatedTable) -> np.ndarray:
-    close, odd = bars["close"], np.zeros(len(bars), bool)
+    close = bars["close"]
+    odd = np.zeros(len(bars), bool)
     for name in (name for name in ("open", "high", "low", "vwap") if name in bars.values):
         ratio = bars[name] / close
         odd |= (ratio > FAR) | (ratio < 1 / FAR)
@@ -86,7 +88,8 @@ def correct_wrong_prices(bars: DatedTable) -> np.ndarray:
     opening = np.where(wrong_open, close, opening)
     _correct(bars, "open", rows[wrong_open], opening[wrong_open])
 
-    top, bottom = np.fmax(opening, close), np.fmin(opening, close)
+    top = np.fmax(opening, close)
+    bottom = np.fmin(opening, close)
     for name, wick, right in (("high", high / top, top), ("low", bottom / low, bottom)):
         wrong = (wick > ALWAYS_WRONG) | ((wick > FAR) & is_calm) | (wick < 1 / FAR)
         _correct(bars, name, rows[wrong], right[wrong])

@@ -2,23 +2,23 @@
 
 from typing import Any
 
-from stockloom.metrics.significance import direction, estimate_mean
+from stockloom.metrics.significance import estimate_mean
 from stockloom.reports.diagnostics import PALETTE
 from stockloom.reports.findings import findings_sections
 from stockloom.reports.page import Plot, Report, Section, Table, figure
-from stockloom.studies.verdict import annual, spell
+from stockloom.studies.verdict import annual, gain_or_loss, spell
 from stockloom.trading.backtest import BacktestResult
 
 
 def backtest_results(result: BacktestResult, sectors: list[str | None] | None) -> dict[str, Any]:
-    daily, trades, market = result.daily, result.trades, result.market
+    daily = result.daily
+    trades = result.trades
+    market = result.market
     net = daily["return"] - daily["cost"]
     excess = annual(estimate_mean((net - daily["equal_weight"]).to_numpy()), market.days_a_year)
-    judged = ("That is within noise of zero", "That is a gain beyond noise", "That is a loss beyond noise")[
-        direction(excess)
-    ]
     verdict = [
-        f"After costs the strategy made {spell(excess, '+.1%')} a year over the equal-weighted universe. {judged}.",
+        f"After costs the strategy made {spell(excess, '+.1%')} a year over the equal-weighted universe. "
+        f"That is {gain_or_loss(excess)}.",
         f"Costs took {daily['cost'].mean() * market.days_a_year:.1%} a year. "
         f"Of {len(trades):,} orders, {(trades['status'] != 'filled').sum():,} were skipped or cut.",
     ]
@@ -40,7 +40,8 @@ def backtest_results(result: BacktestResult, sectors: list[str | None] | None) -
 
 
 def backtest_report(result: BacktestResult, results: dict[str, Any]) -> Report:
-    daily, tilts = result.daily.set_index("date"), results["tilts"]
+    daily = result.daily.set_index("date")
+    tilts = results["tilts"]
 
     def draw(wealth: Any, excess: Any) -> None:
         net = daily["return"] - daily["cost"]

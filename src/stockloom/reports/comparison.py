@@ -12,7 +12,8 @@ from stockloom.studies.verdict import spell
 
 
 def _cumulative_plot(results: dict[str, Any], daily: pd.DataFrame) -> Plot:
-    by_backbone, colours = list(daily.dropna(subset="excess").groupby("backbone", sort=False)), arm_colours(results)
+    by_backbone = list(daily.dropna(subset="excess").groupby("backbone", sort=False))
+    colours = arm_colours(results)
 
     def draw(*panels: Any) -> None:
         for axes, (backbone, runs) in zip(panels, by_backbone, strict=True):
@@ -30,7 +31,8 @@ def _cumulative_plot(results: dict[str, Any], daily: pd.DataFrame) -> Plot:
 
 
 def _seed_plot(results: dict[str, Any]) -> Plot:
-    rows, colours = results["rows"], arm_colours(results)
+    rows = results["rows"]
+    colours = arm_colours(results)
 
     def draw(*panels: Any) -> None:
         measures = (("rank_ic", "RankIC", 1), ("excess", "Excess return a year, %", 100))
@@ -46,8 +48,20 @@ def _seed_plot(results: dict[str, Any]) -> Plot:
     return Plot("Each seed's result", draw, 2, height=0.8 + 0.25 * len(rows))
 
 
+def _decay_sentence(setup: dict[str, Any]) -> str:
+    folds = setup["weight_decay"].values()
+    choices = [choice["chose_lighter"] for fold in folds for choice in fold.values() if choice is not None]
+    if not choices:
+        return ""
+    return (
+        " Arms that draw on all stocks have a lighter weight decay. The control tried it too, on the last fifth of its "
+        f"training days, and chose it in {sum(choices)} of {len(choices)} fits."
+    )
+
+
 def comparison_report(results: dict[str, Any], daily: pd.DataFrame) -> Report:
-    setup, rows = results["setup"], results["rows"]
+    setup = results["setup"]
+    rows = results["rows"]
 
     def table(columns: dict[str, Any]) -> Table:
         cells = [
@@ -68,13 +82,15 @@ def comparison_report(results: dict[str, Any], daily: pd.DataFrame) -> Report:
     def errors(key: str) -> Any:
         return lambda row: f"{figure(row[key], '.3f')} ({figure(row[key] and row[key] ** 0.5, '.3f')})"
 
-    refits = f", then refitted {len(setup['trained_until']) - 1} times" * (len(setup["trained_until"]) > 1)
+    folds = len(setup["trained_until"])
+    refits = f", then refitted {folds - 1} times" if folds > 1 else ""
+    seeds = f"{setup['seeds']} seeds" if setup["seeds"] > 1 else "one seed"
+    dividends = " Adjusted stock prices include dividends, and a price index does not." if setup["index"] else ""
     about = (
         f"Label {setup['label']}. Trained on {setup['training_samples']:,} windows until {setup['trained_until'][0]}"
-        f"{refits}; tested {setup['test'][0]} to {setup['test'][1]}, over {setup['seeds']} "
-        f"seed{'s' * (setup['seeds'] > 1)}. "
+        f"{refits}; tested {setup['test'][0]} to {setup['test'][1]}, over {seeds}. "
         f"{setup['trading']}. Excess return is summed, after costs, over the equal-weighted universe, "
-        f"at {setup['days_a_year']} days a year."
+        f"at {setup['days_a_year']} days a year.{_decay_sentence(setup)}"
     )
     main = {"RankIC": plain("rank_ic", ".4f"), "Gain [95% interval]": gain("rank_ic_gain", "+.4f")}
     main |= {"Excess a year": plain("excess", "+.1%"), "Its gain [95% interval]": gain("excess_gain", "+.1%")}
@@ -105,7 +121,7 @@ def comparison_report(results: dict[str, Any], daily: pd.DataFrame) -> Report:
             "More measures",
             "The paper's measure is the annual excess before costs over "
             f"{setup['index'] or 'the equal-weighted universe'}."
-            + " Adjusted stock prices include dividends, and a price index does not." * bool(setup["index"])
+            + dividends
             + " Turnover counts both purchases and sales.",
             table(more),
         ),

@@ -28,7 +28,9 @@ def arm_colours(results: dict[str, Any]) -> dict[str, str]:
 
 
 def _window_sections(results: dict[str, Any]) -> list[Section]:
-    found, colours, titles = results["diagnostics"], arm_colours(results), {"real": "real windows"} | results["arms"]
+    found = results["diagnostics"]
+    colours = arm_colours(results)
+    titles = {"real": "real windows"} | results["arms"]
     made = [arm for arm in found["tsne"] if arm != "real"]
     measures = {
         "wasserstein": ".3f",
@@ -92,7 +94,9 @@ def _window_sections(results: dict[str, Any]) -> list[Section]:
 
 
 def diagnostic_sections(results: dict[str, Any]) -> list[Section]:
-    found, colours, sectors = results["diagnostics"], arm_colours(results), results["diagnostics"]["sectors"]
+    found = results["diagnostics"]
+    colours = arm_colours(results)
+    sectors = results["diagnostics"]["sectors"]
     correlations = pd.Series(found["factor_correlations"], dtype=float)
     strongest = correlations.abs().idxmax()
     falls = pd.DataFrame(sectors["falls"] if sectors else {}).T
@@ -109,10 +113,11 @@ def diagnostic_sections(results: dict[str, Any]) -> list[Section]:
         signal.hist(correlations, bins=25, color=PALETTE[2])
         signal.set(title="Factors by correlation with the label", ylabel="factors")
         if drops is not None:
-            largest, bottom = falls.sum().nlargest(SECTORS_SHOWN).index, 0
-            parts = [*falls[largest].items()] + [("the others", falls.drop(columns=largest).sum(axis=1))] * (
-                falls.shape[1] > SECTORS_SHOWN
-            )
+            largest = falls.sum().nlargest(SECTORS_SHOWN).index
+            bottom = 0
+            parts = list(falls[largest].items())
+            if falls.shape[1] > SECTORS_SHOWN:
+                parts.append(("the others", falls.drop(columns=largest).sum(axis=1)))
             for (name, counts), colour in zip(parts, PALETTE[1:], strict=False):
                 drops.bar(falls.index, counts, bottom=bottom, label=name, color=colour)
                 bottom = bottom + counts
@@ -140,6 +145,6 @@ def diagnostic_sections(results: dict[str, Any]) -> list[Section]:
         Section(
             "Signal and sameness in the training data",
             text,
-            plot=Plot("Factor correlations and falls by sector", draw_data, 1 + (not falls.empty)),
+            plot=Plot("Factor correlations and falls by sector", draw_data, 1 if falls.empty else 2),
         ),
     ]

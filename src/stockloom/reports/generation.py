@@ -22,7 +22,8 @@ def fan_chart(paths: PricePaths) -> Plot:
             panels, paths.histories, paths.dates, paths.values["close"], strict=False
         ):
             past = history[-max(3 * len(dates), 40) :]
-            days, closes = np.append(past.dates[-1], dates), np.insert(closes, 0, past.close[-1], axis=1)
+            days = np.append(past.dates[-1], dates)
+            closes = np.insert(closes, 0, past.close[-1], axis=1)
             for level, alpha in ((0.95, 0.12), (0.8, 0.18), (0.5, 0.28)):
                 band = np.quantile(closes, [(1 - level) / 2, (1 + level) / 2], axis=0)
                 axes.fill_between(days, *band, color=BLUE, alpha=alpha, linewidth=0)
@@ -54,7 +55,7 @@ def generation_report(paths: PricePaths, risk: pd.DataFrame, results: dict[str, 
         f"{count:,} paths of {horizon} trading days, seed {results['seed']}, from a model trained until "
         f"{results['trained_until']}.{together}"
     )
-    shown = f" The first {CHARTS} stocks are drawn." * (stocks > CHARTS)
+    shown = f" The first {CHARTS} stocks are drawn." if stocks > CHARTS else ""
     sections = [
         Section(
             "Paths", "The median, the central 50%, 80% and 95%, and three single paths." + shown, plot=fan_chart(paths)
@@ -112,7 +113,9 @@ def _likelihood_sections(results: dict[str, Any], days: pd.DataFrame) -> list[Se
 
 
 def assessment_report(results: dict[str, Any], tables: dict[str, pd.DataFrame]) -> Report:
-    setup, facts, copies = results["setup"], pd.DataFrame(results["stylized_facts"]), results["copies"]
+    setup = results["setup"]
+    facts = pd.DataFrame(results["stylized_facts"])
+    copies = results["copies"]
     rows = [
         [
             row["model"],

@@ -56,7 +56,9 @@ def _piled_up(days: pd.DataFrame, stocks: list[History]) -> np.ndarray:
 
 
 def likelihood_rows(days: pd.DataFrame, names: list[str], stocks: list[History]) -> list[dict[str, Any]]:
-    calendar, ordinary, rows = np.unique(days["date"]), days[~_piled_up(days, stocks)], []
+    calendar = np.unique(days["date"])
+    ordinary = days[~_piled_up(days, stocks)]
+    rows = []
     for name in names:
         row: dict[str, Any] = {"model": name, "log_density": days[name].mean()}
         inside = {level: (days[f"pit {name}"] - 0.5).abs() <= level / 2 for level in INTERVALS}
@@ -78,7 +80,8 @@ def path_rows(scores: pd.DataFrame, calendar: np.ndarray) -> list[dict[str, Any]
             name: part.sort_values(["symbol", "date"], ignore_index=True)
             for name, part in table.groupby("model", sort=False)
         }
-        walk, block = models["random walk"], BLOCK_DAYS * (2 if horizon >= BLOCK_DAYS else 1)
+        walk = models["random walk"]
+        block = BLOCK_DAYS * (2 if horizon >= BLOCK_DAYS else 1)
         for name, part in models.items():
             row = {"horizon": horizon, "model": name} | {
                 key: part[key].mean() / walk[key].mean() for key in ("pinball", "crps")
@@ -98,7 +101,8 @@ def copied_share(
     pipeline: PriceGenerationPipeline, stocks: list[History], generated: np.ndarray
 ) -> dict[str, float] | None:
     """The share of 8-day stretches that occur in these stocks' training days: generated ones, and later real ones."""
-    encoding, seen = pipeline.model.encoding, np.datetime64(pipeline.model.config.last_day or "0001-01-01")
+    encoding = pipeline.model.encoding
+    seen = np.datetime64(pipeline.model.config.last_day or "0001-01-01")
     mix = np.random.default_rng(0).random(COPY_DAYS)
 
     def stretches(signatures: np.ndarray) -> np.ndarray:
@@ -106,7 +110,8 @@ def copied_share(
             return np.empty(0)
         return (sliding_window_view(signatures, COPY_DAYS, 1) * mix).sum(2).ravel()
 
-    earlier, later = [], []
+    earlier = []
+    later = []
     for history in stocks:
         width = encoding.widths(history)[0]
         signatures = encoding.signatures(encoding.encode(history, width).tokens[None], width)
@@ -136,10 +141,11 @@ def assess_histories(
     seed: int,
 ) -> tuple[dict[str, Any], dict[str, pd.DataFrame]]:
     """The results of `stockloom assess`, and its tables."""
-    for name, value, least in (("max_stocks", max_stocks, 1), ("forecasts", forecasts, 10), ("paths", paths, 40)):
-        require_range(name, value, least, 1_000_000)
-    require_range("The seed", seed, 0)
-    first, encoding = pipeline.first_unseen(since), pipeline.model.encoding
+    for name, value, least in (("max-stocks", max_stocks, 1), ("forecasts", forecasts, 10), ("paths", paths, 40)):
+        require_range(f"`--{name}`", value, least, 1_000_000)
+    require_range("`--seed`", seed, 0)
+    first = pipeline.first_unseen(since)
+    encoding = pipeline.model.encoding
 
     def why_not(history: History) -> str | None:
         if (history.dates[MIN_FIT_DAYS + 1 :] >= first).sum() < LONGEST:
@@ -152,13 +158,15 @@ def assess_histories(
     if len(usable) > max_stocks:
         findings.notes.append(f"{max_stocks} of {len(usable)} stocks are assessed, evenly spread; see --max-stocks.")
         log.info(findings.notes[-1])
-    chosen, fitted = _spread(usable, max_stocks), []
+    chosen = _spread(usable, max_stocks)
+    fitted = []
     require_decided(pipeline.model, chosen, first)
     with progress("Fitting baselines", len(chosen)) as advance:
         for history in chosen:
             fitted.append(FittedStock.of(history, first))
             advance()
-    tables, likelihood = {}, []
+    tables = {}
+    likelihood = []
     if encoding.has_density:
         tables["likelihood"] = paired_densities(pipeline.score(chosen, first), fitted)
         likelihood = likelihood_rows(tables["likelihood"], [MODEL, BASE, *BASELINES], chosen)
@@ -167,7 +175,8 @@ def assess_histories(
     calendar = np.unique(np.concatenate([stock.history.dates[stock.year_of_day >= 0] for stock in fitted])).astype(
         "M8[ns]"
     )
-    rows, copies = path_rows(drawn.scores, calendar), copied_share(pipeline, usable, drawn.signatures)
+    rows = path_rows(drawn.scores, calendar)
+    copies = copied_share(pipeline, usable, drawn.signatures)
     setup = {
         "stocks": len(chosen),
         "days": [str(day)[:10] for day in calendar[[0, -1]]],

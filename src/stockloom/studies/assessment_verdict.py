@@ -25,15 +25,12 @@ def coverage_sentence(coverage: dict[str, Estimate], when: str) -> str:
         for level, found in zip(INTERVALS, coverage.values(), strict=True)
         if not found["low"] <= level <= found["high"] and abs(found["mean"] - level) > COVERAGE_TOLERANCE
     ]
-    judged = (
-        "as they should, within noise"
-        if not misses
-        else "so they are too narrow"
-        if min(misses) < 0
-        else "so they are too wide"
-    )
     if np.isinf(coverage["50%"]["low"]):
         judged = "on too few days to judge"
+    elif not misses:
+        judged = "as they should, within noise"
+    else:
+        judged = "so they are too narrow" if min(misses) < 0 else "so they are too wide"
     shares = ", ".join(f"{found['mean']:.0%}" for found in coverage.values())
     return f"{when}, its 50%, 80% and 95% intervals held {shares} of outcomes, {judged}."
 
@@ -58,9 +55,8 @@ def assessment_verdict(
             coverage_sentence(rows[MODEL]["coverage"], "At 1 day"),
         ]
     cells = {(row["horizon"], row["model"]): row for row in paths}
-    outcomes = ", ".join(
-        f"{versus(cells[days, 'GARCH-t']['gain'])} GARCH-t at {days} day{'s' * (days > 1)}" for days in HORIZONS
-    )
+    periods = {days: "1 day" if days == 1 else f"{days} days" for days in HORIZONS}
+    outcomes = ", ".join(f"{versus(cells[days, 'GARCH-t']['gain'])} GARCH-t at {periods[days]}" for days in HORIZONS)
     sentences += [
         f"In pinball loss it {outcomes}.",
         coverage_sentence(cells[LONGEST, MODEL]["coverage"], f"At {LONGEST} days"),

@@ -1,8 +1,7 @@
 """Train every backbone in every arm over seeds, and judge them on days that none has seen."""
 
 import json
-import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
@@ -11,204 +10,155 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from stockloom.augmenters.edits import require_fit
-from stockloom.dates import Day, as_day, require_unseen
-from stockloom.editor.train import editor_settings
-from stockloom.errors import InputError, require_choice, require_range
-from stockloom.factors.windows import sample_rows
-from stockloom.forecasters.fit import score_samples
-from stockloom.forecasters.forecaster import score_table
-from stockloom.forecasters.networks import BACKBONES
-from stockloom.forecasters.train import editor_digest
-from stockloom.outputs import SCRATCH, fingerprint, write_json, write_table
+from stockloom.dates import as_day
+from stockloom.forecasters.forecaster import Forecaster, score_table
+from stockloom.forecasters.recipes import Recipe
+from stockloom.forecasters.scoring import score_samples
+from stockloom.forecasters.train import write_card_facts
+from stockloom.outputs import SCRATCH, write_json, write_table
 from stockloom.prices.findings import Jump
 from stockloom.prices.jump_choices import UndecidedJumps
-from stockloom.prices.options import ReadOptions
-from stockloom.processes import process_rank, wait_for_everyone
+from stockloom.processes import is_main_process, process_count, process_index, wait_for_everyone
 from stockloom.progress import log, progress
-from stockloom.studies.arms import ARMS, NEEDS_GRADIENTS, NEEDS_OTHER_STOCKS, TARGET, Arm
-from stockloom.studies.design import Design, OwnBackbone
+from stockloom.studies.design import Cell, Design
 from stockloom.studies.diagnostics import diagnose, loss_by_date
+from stockloom.studies.fair_decay import DecayChoice, choose_decay, with_decay_times
 from stockloom.studies.fold import Fold
 from stockloom.studies.judging import Judge, paired_gain, tabulate
 from stockloom.studies.verdict import comparison_verdict
-from stockloom.trading.backtest import Strategy
-
-Backbones = Sequence[str | OwnBackbone] | Mapping[str, OwnBackbone | None]
-CLASSICAL = ("ridge", "lightgbm", "ensemble")
-
-
-def name_backbones(backbones: Backbones) -> dict[str, OwnBackbone | None]:
-    if isinstance(backbones, Mapping):
-        named = dict(backbones)
-    else:
-        entries = backbones.split(",") if isinstance(backbones, str) else backbones
-        named = {
-            entry if isinstance(entry, str) else getattr(entry, "__name__", type(entry).__name__): None
-            if isinstance(entry, str)
-            else entry
-            for entry in entries
-        }
-        if len(named) < len(entries):
-            raise InputError("Two backbones have the same name. Give each once, or give a dict of names and modules.")
-    require_range("The number of backbones", len(named), 1)
-    for name, own in named.items():
-        if own is None:
-            require_choice("backbone", name, BACKBONES)
-        elif not re.fullmatch(r"\w+", name):
-            raise InputError(f"A backbone's name becomes a file name, so {name!r} will not do. Use a dict to name it.")
-    return named
-
-
-def choose_arms(augmenters: Sequence[str | Arm], whole_panel: bool) -> list[Arm]:
-    arms = {TARGET: ARMS[TARGET]}
-    for entry in augmenters.split(",") if isinstance(augmenters, str) else augmenters:
-        if isinstance(entry, str):
-            require_choice("augmenter", entry, ARMS)
-        arm = ARMS[entry] if isinstance(entry, str) else entry
-        if whole_panel and arm.method in NEEDS_OTHER_STOCKS:
-            log.info(
-                "The universe is the whole panel, so '%s' is the same as 'target only' and is left out.", arm.title
-            )
-        else:
-            arms[arm.name] = arm
-    return list(arms.values())
+from stockloom.training.loop import Workspace
 
 
 @dataclass
 class Comparison:
-    """A checked request. Making one raises every error that can be known before training."""
+    """One run of a design in `folder`. Whatever is finished stays in the folder's scratch, so it can resume."""
 
     design: Design
-    test: tuple[Day, Day]
-    seeds: int
-    refit_every: int | None
-    strategy: Strategy
-    index: str | None
-    options: ReadOptions
-    transfer: bool
-
-    def __post_init__(self) -> None:
-        design, panel, (start, end) = self.design, self.design.panel, map(as_day, self.test)
-        require_range("seeds", self.seeds, 1, 100)
-        require_range("refit_every", 1 if self.refit_every is None else self.refit_every, 1)
-        window = design.data_settings["window"]
-        self.rows = np.flatnonzero(sample_rows(panel.bars, window, start, end) & panel.members(design.universe))
-        if np.isnan(panel.labels[self.rows]).all():
-            first, last = panel.bars.calendar[[0, -1]]
-            raise InputError(
-                f"The test period {start} to {end} is empty: it has no labelled day in a panel of {first} to {last}."
-            )
-        self.days = np.unique(panel.bars.date[self.rows])
-        if design.editor is not None:
-            require_fit(design.editor, panel, window, self.transfer)
-            require_unseen(self.days[0], design.editor.last_day, "The editor")
-        editor_settings(design.editor_preset, None, 1)
-        self.cells = [
-            (backbone, arm)
-            for backbone, arm in product(design.backbones, design.arms)
-            if not (arm.method in NEEDS_GRADIENTS and backbone in CLASSICAL)
-        ]
-        for backbone, arm in self.cells:
-            design.recipe(backbone, arm)
-        self.training_samples = len(self.fold(0, Path()).target_rows)
-        self.judge = Judge(panel, self.rows, self.strategy, design.universe, self.index, self.options)
+    judge: Judge
+    folder: Path
 
     @property
-    def fold_starts(self) -> np.ndarray:
-        return self.days[:: self.refit_every or len(self.days)]
+    def _scratch(self) -> Path:
+        return self.folder / SCRATCH
 
-    def fold(self, number: int, folder: Path) -> Fold:
-        dates, starts = self.design.panel.bars.date[self.rows], self.fold_starts
-        rows = self.rows[np.searchsorted(starts, dates, "right") - 1 == number]
-        return Fold(self.design, self.design.panel.last_day(starts[number] - 1), rows, folder)
+    def _kept(self, name: str, make: Callable[[], Any]) -> Any:
+        """What `make` gives, as JSON, or what it gave before the run was cut short."""
+        path = self._scratch / f"{name}.json"
+        if not path.is_file():
+            write_json(path, make())
+        return json.loads(path.read_text("utf-8"))
 
-    def identity(self) -> str:
-        design = self.design
-        own = [design.describe_own(name) for name, module in design.backbones.items() if module is not None]
-        recipes = [(design.recipe(backbone, arm), arm) for backbone, arm in self.cells]
-        editor = editor_digest(design.editor), editor_settings(design.editor_preset, None, 1)
-        request = (
-            self.days[0],
-            self.days[-1],
-            self.seeds,
-            self.refit_every,
-            self.strategy,
-            self.index,
-            self.options.market,
-        )
-        return fingerprint(design.panel.identity(), design.universe, design.since, own, recipes, editor, request)
+    def _scores_file(self, until: np.datetime64, cell: Cell, seed: int) -> Path:
+        return self._scratch / f"{until}-{cell.run_name(seed)}.parquet"
 
-    def _train_fold(self, number: int, folder: Path, advance: Any) -> None:
-        fold, (rank, processes) = self.fold(number, folder), process_rank()
-        last = number == len(self.fold_starts) - 1
-        for (backbone, arm), seed in list(product(self.cells, range(self.seeds)))[rank::processes]:
-            name = f"{fold.until}-{backbone}-{arm.name}-{seed}"
-            done = folder / SCRATCH / f"{name}.parquet"
-            if not done.is_file():
-                forecaster = fold.train(backbone, arm, seed, folder / SCRATCH / name)
-                if last and self.design.backbones[backbone] is None:
-                    forecaster.save_pretrained(folder / "models" / name)
-                if last and seed == 0 and backbone == self.cells[0][0]:
-                    losses = loss_by_date(forecaster.network, fold.target, self.design.panel.bars.calendar)
-                    write_json(folder / SCRATCH / f"loss-{arm.name}.json", losses)
-                write_table(
-                    pd.DataFrame({"row": fold.test_rows, "score": score_samples(forecaster.network, fold.test)}), done
-                )
-                log.info("Trained %s, %s, seed %d, until %s.", backbone, arm.title, seed, fold.until)
-            advance(processes)
-        if last and rank == 0 and not (folder / SCRATCH / "diagnostics.json").is_file():
-            write_json(folder / SCRATCH / "diagnostics.json", diagnose(fold))
-
-    def run(self, folder: Path) -> tuple[dict[str, Any], pd.DataFrame] | None:
-        """Train what `folder` does not yet hold. The first process returns the results and the daily figures."""
-        with progress("Comparing", len(self.cells) * self.seeds * len(self.fold_starts)) as advance:
-            for number in range(len(self.fold_starts)):
-                self._train_fold(number, folder, advance)
-        wait_for_everyone()
-        if process_rank()[0]:
+    def _decay_choice(self, fold: Fold, backbone: str) -> DecayChoice | None:
+        """None where no arm's decay is lighter than the control's."""
+        cells = [cell for cell in self.design.cells if cell.recipe.backbone == backbone]
+        control = cells[0].recipe
+        counts = [cell.method.samples_behind(fold) for cell in cells]
+        ratio = len(fold.data.target_rows) / max(*counts, len(fold.data.target_rows))
+        if ratio == 1 or not any(member.is_network for member in control.members):
             return None
-        panel, tables = self.design.panel, []
+        name = f"decay-{fold.data.until}-{backbone}-{process_index()}"
+        return self._kept(name, lambda: choose_decay(fold, control, ratio))
+
+    def _fair_recipe(self, fold: Fold, cell: Cell) -> Recipe:
+        """Every arm that learns from the target alone takes the control's choice, unless it sets its own decay."""
+        sets_its_own = (
+            any(key.endswith("weight_decay") for key in cell.arm.settings) and cell.arm is not self.design.arms[0]
+        )
+        if sets_its_own or cell.method.samples_behind(fold):
+            return cell.recipe
+        choice = self._decay_choice(fold, cell.recipe.backbone)
+        return with_decay_times(cell.recipe, choice["ratio"]) if choice and choice["chose_lighter"] else cell.recipe
+
+    def _keep_last_folds_model(self, fold: Fold, cell: Cell, seed: int, forecaster: Forecaster) -> None:
+        design = self.design
+        target = fold.data.target
+        if forecaster.estimator is None:
+            trained_on = fold.data.source if forecaster.provenance.samples > len(target) else target
+            write_card_facts(forecaster, design.panel, trained_on, seed=seed, arm=cell.arm.title)
+            forecaster.save_pretrained(self.folder / "models" / f"{fold.data.until}-{cell.run_name(seed)}")
+        if seed == 0 and cell.recipe.backbone == design.cells[0].recipe.backbone:
+            calendar = design.panel.bars.calendar
+            self._kept(f"loss-{cell.arm.name}", lambda: loss_by_date(forecaster.network, target, calendar))
+
+    def _train_fold(self, number: int, advance: Callable[[int], None]) -> None:
+        design = self.design
+        fold = Fold(design.fold_data(number), design.editor, self.folder)
+        until = fold.data.until
+        is_last = number == len(design.cutoffs) - 1
+        runs = list(product(design.cells, range(design.seeds)))
+        for cell, seed in runs[process_index() :: process_count()]:
+            scores_file = self._scores_file(until, cell, seed)
+            if not scores_file.is_file():
+                workspace = Workspace(self._scratch / scores_file.stem)
+                forecaster = cell.method.fit(fold, self._fair_recipe(fold, cell), seed, workspace)
+                if is_last:
+                    self._keep_last_folds_model(fold, cell, seed, forecaster)
+                scores = score_samples(forecaster.network, fold.data.test)
+                write_table(pd.DataFrame({"row": fold.data.test_rows, "score": scores}), scores_file)
+                log.info("Trained %s, %s, seed %d, until %s.", cell.recipe.backbone, cell.arm.title, seed, until)
+            advance(process_count())
+        if is_main_process():
+            self._decays[str(until)] = {backbone: self._decay_choice(fold, backbone) for backbone in design.backbones}
+            if is_last:
+                self._diagnostics = self._kept("diagnostics", lambda: diagnose(fold, design.methods))
+
+    def _judge_runs(self) -> pd.DataFrame:
+        design = self.design
+        tables = []
         held_jumps: list[Jump] = []
-        cutoffs = [panel.last_day(start - 1) for start in self.fold_starts]
-        for (backbone, arm), seed in product(self.cells, range(self.seeds)):
-            name = f"{backbone}-{arm.name}-{seed}"
-            pieces = pd.concat(pd.read_parquet(folder / SCRATCH / f"{until}-{name}.parquet") for until in cutoffs)
-            scores = pieces.sort_values("row")["score"].to_numpy()
-            write_table(
-                score_table(panel.bars, self.rows, scores), folder / "scores" / f"{name}.parquet", overwrite=True
-            )
+        for cell, seed in product(design.cells, range(design.seeds)):
+            folds = pd.concat(pd.read_parquet(self._scores_file(until, cell, seed)) for until in design.cutoffs)
+            scores = folds.sort_values("row")["score"].to_numpy()
+            table = score_table(design.panel.bars, design.rows, scores)
+            write_table(table, self.folder / "scores" / f"{cell.run_name(seed)}.parquet", overwrite=True)
             try:
-                tables.append(self.judge.daily(scores).assign(backbone=backbone, arm=arm.name, seed=seed))
+                daily = self.judge.daily(scores)
             except UndecidedJumps as refusal:  # every run's are asked about at once
                 held_jumps += refusal.undecided
+            else:
+                tables.append(daily.assign(backbone=cell.recipe.backbone, arm=cell.arm.name, seed=seed))
         if held_jumps:
             what = "The training is done and kept, but the profit of the stocks held"
             raise UndecidedJumps(sorted(set(held_jumps), key=str), what)
-        daily = pd.concat(tables, ignore_index=True)
-        return self._results(daily, folder / SCRATCH, cutoffs), daily
+        return pd.concat(tables, ignore_index=True)
 
-    def _results(self, daily: pd.DataFrame, scratch: Path, cutoffs: list[np.datetime64]) -> dict[str, Any]:
-        design, market = self.design, self.judge.market
-        rows, titles = tabulate(daily, market.days_a_year), {arm.name: arm.title for arm in design.arms}
+    def run(self) -> tuple[dict[str, Any], pd.DataFrame] | None:
+        """Train what the folder does not yet hold. The first process returns `results.json` and the daily figures."""
+        design = self.design
+        self._decays: dict[str, dict[str, DecayChoice | None]] = {}
+        with progress("Comparing", len(design.cells) * design.seeds * len(design.cutoffs)) as advance:
+            for number in range(len(design.cutoffs)):
+                self._train_fold(number, advance)
+        wait_for_everyone()
+        if not is_main_process():
+            return None
+        daily = self._judge_runs()
+        return self._results(daily), daily
+
+    def _results(self, daily: pd.DataFrame) -> dict[str, Any]:
+        design = self.design
+        market = self.judge.market
+        rows = tabulate(daily, market.days_a_year)
+        titles = {arm.name: arm.title for arm in design.arms}
         over_source = None
         if {"editor", "source"} <= set(titles):
             over_source = paired_gain(daily, list(design.backbones), "editor", "source", "rank_ic")
-        diagnostics = json.loads((scratch / "diagnostics.json").read_text("utf-8"))
-        paths = {name: scratch / f"loss-{name}.json" for name in titles}
-        diagnostics["loss_by_date"] = {
-            name: json.loads(path.read_text()) for name, path in paths.items() if path.is_file()
-        }
+        loss_files = {name: self._scratch / f"loss-{name}.json" for name in titles}
+        losses = {name: json.loads(path.read_text()) for name, path in loss_files.items() if path.is_file()}
         return {
-            "verdict": comparison_verdict(rows, titles, over_source),
+            "verdict": comparison_verdict(rows, titles, over_source, design.seeds),
             "setup": {
                 "universe": (design.universe or "all").lower(),
                 "label": str(design.panel.label),
-                "test": [str(self.days[0]), str(self.days[-1])],
+                "test": [str(design.days[0]), str(design.days[-1])],
                 "trained_since": None if design.since is None else str(as_day(design.since)),
-                "trained_until": list(map(str, cutoffs)),
-                "training_samples": self.training_samples,
-                "seeds": self.seeds,
+                "trained_until": list(map(str, design.cutoffs)),
+                "training_samples": design.training_samples,
+                "seeds": design.seeds,
+                "weight_decay": self._decays,
                 "trading": market.describe(),
                 "index": market.index_name,
                 "days_a_year": market.days_a_year,
@@ -217,6 +167,6 @@ class Comparison:
             "arms": titles,
             "rows": rows,
             "editor_over_source": over_source,
-            "diagnostics": diagnostics,
+            "diagnostics": self._diagnostics | {"loss_by_date": losses},
             "findings": market.findings.to_json(),
         }

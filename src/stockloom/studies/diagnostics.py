@@ -6,23 +6,27 @@ import numpy as np
 import pandas as pd
 import torch
 
-from stockloom.factors.windows import Samples
-from stockloom.forecasters.backbones import Backbone
-from stockloom.forecasters.fit import score_samples
+from stockloom.factors.training_data import TrainingData
+from stockloom.factors.windows import Batch, Samples
+from stockloom.forecasters.base import Backbone
+from stockloom.forecasters.scoring import score_samples
+from stockloom.hardware import current_hardware, seeded
 from stockloom.metrics.distances import column_correlations, distances
 from stockloom.studies.fold import Fold
-from stockloom.training import get_accelerator, seeded
+from stockloom.studies.methods import Method
 
 WINDOWS = 8000
 NEIGHBOUR_QUERIES = 500
 PLOTTED = 300
+PLOTTED_ARMS = 6
 LOSS_DAYS = 240
 
 
 def label_imprint(windows: torch.Tensor, labels: torch.Tensor) -> float:
     """A ridge probe's correlation with the label, each half of the windows predicted from the other."""
     features = torch.cat([windows[:, -1], windows.mean(1)], 1).double()
-    halves, targets = (features - features.mean(0)).chunk(2), labels.double().chunk(2)
+    halves = (features - features.mean(0)).chunk(2)
+    targets = labels.double().chunk(2)
     penalty = 0.25 * len(labels) * torch.eye(features.shape[1])
     probes = [
         torch.linalg.solve(half.T @ half + penalty, half.T @ own) for half, own in zip(halves, targets, strict=True)
@@ -52,8 +56,9 @@ def _embedding(sets: dict[str, torch.Tensor]) -> dict[str, list[list[float]]]:
 
 def _sector_homogeneity(fold: Fold) -> dict[str, Any] | None:
     """The share of a day's variance of labels that sector means explain, beside that of shuffled sectors."""
-    samples, panel = fold.target, fold.design.panel
-    if not fold.known["sector"]:
+    samples = fold.data.target
+    panel = fold.data.panel
+    if not fold.data.known_groups["sector"]:
         return None
     table = pd.DataFrame(
         {"day": samples.days, "sector": samples.groups[:, 0].cpu().numpy(), "label": samples.labels.cpu().numpy()}
@@ -63,7 +68,7 @@ def _sector_homogeneity(fold: Fold) -> dict[str, Any] | None:
     falls = pd.DataFrame(
         {
             "year": panel.bars.date[samples.rows].astype("M8[Y]").astype(str),
-            "sector": np.array(["unknown", *fold.known["sector"]])[table["sector"]],
+            "sector": np.array(["unknown", *fold.data.known_groups["sector"]])[table["sector"]],
         }
     )
     falls = falls[panel.labels[samples.rows] < -0.1].value_counts().unstack(fill_value=0).sort_index()
@@ -80,40 +85,53 @@ def loss_by_date(network: Backbone, samples: Samples, calendar: np.ndarray) -> d
     }
 
 
+def _beside_real(made: Batch, real: Batch, other_real: Batch) -> dict[str, Any]:
+    """How `made` differs from the `real` windows that it came from, and from `other_real` ones."""
+    nearest, own_nearest = _nearest_other(made.windows, real.windows)
+    last_day = made.windows[:, -1].numpy()
+    kept = np.square(column_correlations(real.windows[:, -1].numpy(), last_day))
+    return distances(other_real.windows[:, -1].numpy(), last_day) | {
+        "imprint": label_imprint(made.windows, made.labels),
+        "nearest_other": nearest,
+        "nearest_is_own": own_nearest,
+        "r2": kept.astype(float).round(3).tolist(),
+        "label_r2": float(torch.corrcoef(torch.stack([real.labels, made.labels]))[0, 1] ** 2),
+    }
+
+
+def _factor_correlations(data: TrainingData) -> dict[str, float]:
+    """Of each factor's last day with the label."""
+    factors = []
+    labels = []
+    for batch in data.target.batches(8192, limit=100_000):
+        factors.append(batch.windows[:, -1].clone())
+        labels.append(batch.labels)
+    correlations = column_correlations(torch.cat(factors).numpy(), torch.cat(labels).numpy()[:, None])
+    return dict(zip(data.panel.factor_names, correlations.astype(float).round(4).tolist(), strict=True))
+
+
+def _on_host(batch: Batch) -> Batch:
+    return batch._replace(windows=batch.windows.float().cpu(), labels=batch.labels.float().cpu())
+
+
 @torch.no_grad()
-def diagnose(fold: Fold) -> dict[str, Any]:
+def diagnose(fold: Fold, methods: dict[str, Method]) -> dict[str, Any]:
     """For each augmenting arm, its windows beside real ones. The row "real" is a second real sample: the control."""
-    order = torch.from_numpy(np.random.default_rng(0).permutation(len(fold.target))[: 2 * WINDOWS])
-    first, second = (
-        fold.target.batch(half.to(get_accelerator().device)) for half in order[: len(order) // 2 * 2].chunk(2)
-    )
-    real, labels = first.windows.cpu(), first.labels.cpu()
-    made = {"real": first}
-    for arm in fold.design.arms:
-        if (augmenter := fold.augmenter(arm)) is not None:
-            with seeded(0), get_accelerator().autocast():
-                made[arm.name] = augmenter(first, first.labels.square())
-    rows = {}
-    for name, batch in made.items():
-        windows = batch.windows.float().cpu()
-        nearest, own_nearest = _nearest_other(windows, real)
-        rows[name] = distances(second.windows[:, -1].cpu().numpy(), windows[:, -1].numpy()) | {
-            "imprint": label_imprint(windows, batch.labels.cpu()),
-            "nearest_other": nearest,
-            "nearest_is_own": own_nearest,
-            "r2": np.square(column_correlations(real[:, -1].numpy(), windows[:, -1].numpy()))
-            .astype(float)
-            .round(3)
-            .tolist(),
-            "label_r2": float(torch.corrcoef(torch.stack([labels, batch.labels.cpu()]))[0, 1] ** 2),
-        }
-    pieces = [(batch.windows[:, -1].clone(), batch.labels) for batch in fold.target.batches(8192, limit=100_000)]
-    factors, targets = (torch.cat(column).numpy() for column in zip(*pieces, strict=True))
-    correlations = column_correlations(factors, targets[:, None]).astype(float)
-    shown = {name: batch.windows.float().cpu() for name, batch in list((made | {"real": second}).items())[:6]}
+    hardware = current_hardware()
+    target = fold.data.target
+    count = min(WINDOWS, len(target) // 2)
+    order = torch.from_numpy(np.random.default_rng(0).permutation(len(target))).to(hardware.device)
+    real = target.batch(order[:count])
+    other_real = _on_host(target.batch(order[count : 2 * count]))
+    made = {"real": _on_host(real)}
+    for name, method in methods.items():
+        if (augmenter := method.augmenter(fold)) is not None:
+            with seeded(0), hardware.autocast():
+                made[name] = _on_host(augmenter(real, real.labels.square()))
+    plotted = {name: batch.windows for name, batch in list((made | {"real": other_real}).items())[:PLOTTED_ARMS]}
     return {
-        "arms": rows,
-        "tsne": _embedding(shown) if len(shown) > 1 else {},
-        "factor_correlations": dict(zip(fold.design.panel.factor_names, correlations.round(4).tolist(), strict=True)),
+        "arms": {name: _beside_real(batch, made["real"], other_real) for name, batch in made.items()},
+        "tsne": _embedding(plotted) if len(plotted) > 1 else {},
+        "factor_correlations": _factor_correlations(fold.data),
         "sectors": _sector_homogeneity(fold),
     }

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from stockloom.errors import InputError
 from stockloom.factors.labels import rank_within_day
 from stockloom.factors.panel import Panel
 from stockloom.factors.stocks import panel_bars
@@ -35,9 +36,13 @@ class Judge:
     ) -> None:
         keys = panel.bars.take(rows)
         keys = DatedTable(keys.symbols, keys.stock, keys.date, {})
+        if index is not None and panel.indices is None:
+            raise InputError("`--index` chooses among the indices of a benchmark, but the panel has none.")
         closes = None if panel.indices is None else pick_index(panel.indices, index, (universe or "").lower())
         self.market = Market(panel_bars(panel, options), keys, strategy, closes)
-        self.days, self.slots, returns = keys.calendar, keys.slot, panel.labels[rows]
+        self.days = keys.calendar
+        self.slots = keys.slot
+        returns = panel.labels[rows]
         known = ~np.isnan(returns)
         ranks = np.full(len(rows), np.nan)
         ranks[known] = rank_within_day(returns[known], self.slots[known])
@@ -97,7 +102,8 @@ def _risks(runs: pd.DataFrame, days_a_year: int) -> dict[str, float]:
 def tabulate(daily: pd.DataFrame, days_a_year: int) -> list[dict[str, Any]]:
     """A row for each backbone and arm. Gains are over *target only*, corrected for the number of them."""
     cells = list(daily[["backbone", "arm"]].drop_duplicates().itertuples(index=False))
-    comparisons, rows = max(sum(arm != TARGET for _, arm in cells), 1), []
+    comparisons = max(sum(arm != TARGET for _, arm in cells), 1)
+    rows = []
     for (backbone, arm), runs in daily.groupby(["backbone", "arm"], sort=False):
         means = runs.drop(columns=["backbone", "arm", "date", "trade_date"]).groupby("seed").mean()
         means[["excess", "paper_excess"]] *= days_a_year

@@ -1,6 +1,7 @@
 """A comparison's result in plain words."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 from stockloom.metrics.significance import BLOCK_DAYS, Estimate, direction
@@ -22,12 +23,36 @@ def annual(estimate: Estimate, days_a_year: int) -> Estimate:
 
 
 def versus(gain: Estimate) -> str:
-    return ("cannot be told from", "beats", "loses to")[direction(gain)]
+    return {0: "cannot be told from", 1: "beats", -1: "loses to"}[direction(gain)]
+
+
+def gain_or_loss(estimate: Estimate) -> str:
+    return {0: "within noise of zero", 1: "a gain beyond noise", -1: "a loss beyond noise"}[direction(estimate)]
+
+
+def _gain_sentences(gains: list[dict[str, Any]], name: Callable[[dict[str, Any]], str]) -> list[str]:
+    # Less bad than a control that ranks backwards is not better.
+    better = [row for row in gains if direction(row["rank_ic_gain"]) > 0 and direction(row["signal"]) > 0]
+    worse = [row for row in gains if direction(row["rank_ic_gain"]) < 0]
+    sentences = []
+    if gains and not better:
+        sentences.append(
+            "No arm is clearly better than training on the target alone: no gain in RankIC is beyond noise."
+        )
+    for side, chosen in (("Better", better), ("Worse", worse)):
+        if chosen:
+            found = "; ".join(f"{name(row)} ({row['rank_ic_gain']['mean']:+.4f})" for row in chosen)
+            sentences.append(f"{side} than training on the target alone, in RankIC: {found}.")
+    if better and len(better) + len(worse) < len(gains):
+        sentences.append("The other differences are within noise.")
+    return sentences
 
 
 def comparison_verdict(
-    rows: list[dict[str, Any]], titles: dict[str, str], editor_over_source: Estimate | None
+    rows: list[dict[str, Any]], titles: dict[str, str], editor_over_source: Estimate | None, seeds: int
 ) -> list[str]:
+    """From the rows of `tabulate`. `titles` has each arm's."""
+
     def name(row: dict[str, Any]) -> str:
         return f"{row['backbone']} with '{titles[row['arm']]}'"
 
@@ -40,29 +65,20 @@ def comparison_verdict(
             f"The highest is {spell(best['signal'])}, for {name(best)}.",
         ]
     gains = [row for row in rows if "rank_ic_gain" in row]
-    # Less bad than a control that ranks backwards is not better.
-    better = [row for row in gains if direction(row["rank_ic_gain"]) > 0 and direction(row["signal"]) > 0]
-    worse = [row for row in gains if direction(row["rank_ic_gain"]) < 0]
-    sentences = []
-    for side, chosen in (("Better", better), ("Worse", worse)):
-        if chosen:
-            found = "; ".join(f"{name(row)} ({row['rank_ic_gain']['mean']:+.4f})" for row in chosen)
-            sentences.append(f"{side} than training on the target alone, in RankIC: {found}.")
-    if gains and not better:
-        sentences.insert(
-            0, "No arm is clearly better than training on the target alone: no gain in RankIC is beyond noise."
-        )
-    elif len(better) + len(worse) < len(gains):
-        sentences.append("The other differences are within noise.")
-    if editor_over_source is not None:
-        sentences.append(
-            f"The editor {versus(editor_over_source)} simply training on all stocks: "
-            f"{spell(editor_over_source)} in RankIC."
-        )
-    profit = ("which is within noise of zero", "a gain beyond noise", "a loss beyond noise")[direction(best["profit"])]
+    if gains and seeds == 1:
+        sentences = [
+            "No verdict on the arms: with one seed, a difference may be the luck of that seed. Run more seeds."
+        ]
+    else:
+        sentences = _gain_sentences(gains, name)
+        if editor_over_source is not None:
+            sentences.append(
+                f"The editor {versus(editor_over_source)} simply training on all stocks: "
+                f"{spell(editor_over_source)} in RankIC."
+            )
     return [
         *sentences,
         f"There is a signal: the highest RankIC is {spell(best['signal'])}, for {name(best)}.",
         f"After costs its portfolio made {spell(best['profit'], '+.1%')} a year over the equal-weighted "
-        f"universe, {profit}.",
+        f"universe, which is {gain_or_loss(best['profit'])}.",
     ]

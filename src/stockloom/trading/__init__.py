@@ -1,0 +1,1 @@
+"""The top-k strategy: costs, the day-by-day exchange, backtests and orders."""

@@ -46,10 +46,10 @@ class Strategy:
     def __post_init__(self) -> None:
         require_choice("rules", self.rules, ("market", "qlib", "qlib-directional"))
         for name in ("top", "drop", "rebalance", "cash"):
-            require_range(name, getattr(self, name), 1)
+            require_range(f"`--{name}`", getattr(self, name), 1)
         for name in ("buy_cost", "sell_cost", "slippage"):
-            require_range(name, getattr(self, name) or 0, 0, 0.2)
-        require_range("volume_cap", 1 if self.volume_cap is None else self.volume_cap, 1e-9, 1)
+            require_range(f"`--{name.replace('_', '-')}`", getattr(self, name) or 0, 0, 0.2)
+        require_range("`--volume-cap`", 1 if self.volume_cap is None else self.volume_cap, 1e-9, 1)
 
     @property
     def qlib(self) -> bool:
@@ -144,9 +144,12 @@ class Market:
         else:
             up = down = np.zeros(self.close.shape, bool)
         self.blocked = np.zeros((2, *self.close.shape), np.int8)
-        both = strategy.rules == "qlib"
-        self.blocked[: 1 + both, up] = exchange.LIMIT_UP
-        self.blocked[1 - both :, down] = exchange.LIMIT_DOWN
+        cannot_buy, cannot_sell = self.blocked
+        cannot_buy[up] = exchange.LIMIT_UP
+        cannot_sell[down] = exchange.LIMIT_DOWN
+        if strategy.rules == "qlib":  # there a limit blocks both sides
+            cannot_sell[up] = exchange.LIMIT_UP
+            cannot_buy[down] = exchange.LIMIT_DOWN
         self.blocked[:, np.isnan(self.close)] = exchange.SUSPENDED
         if "volume" in bars.values and not strategy.qlib:  # some series never have a volume
             volume = matrix(bars["volume"][rows])
@@ -283,6 +286,21 @@ class BacktestResult:
     orders: np.ndarray
     scores: np.ndarray
     findings: Findings
+
+    def __repr__(self) -> str:
+        daily, figures = self.daily, self.summary["all"]
+        return (
+            f"Backtest from {daily['date'].iloc[0].date()} to {daily['date'].iloc[-1].date()}. "
+            f"{self.market.describe()}.\n"
+            f"After costs it made {figures['excess_after_costs']['annual']:+.1%} a year over {self.benchmark}, with a "
+            f"daily turnover of {figures['daily_turnover']:.0%}. See daily, trades, positions, summary and findings."
+        )
+
+    @cached_property
+    def positions(self) -> pd.DataFrame:
+        """The value held of each symbol at each day's close."""
+        days = pd.Index(self.market.days.astype("M8[ns]"), name="date")
+        return pd.DataFrame(self.holdings, days, pd.Index(self.market.symbols, name="symbol"))
 
     def describe_ties(self) -> str | None:
         """A sentence on the days when the scores tie at the portfolio's last place, if there are any."""

@@ -7,7 +7,7 @@ import pandas as pd
 
 from stockloom.trading.exchange import choose_orders
 
-COLUMNS = ["signal_date", "trade_date", "symbol", "side", "shares", "weight", "score", "rank", "reason"]
+ORDER_COLUMNS = ["signal_date", "trade_date", "symbol", "side", "shares", "weight", "score", "rank", "reason"]
 
 
 @dataclass
@@ -43,4 +43,4 @@ def make_orders(book: Book, top: int, drop: int, signal_day: np.datetime64, trad
     weight = 1 / max(min(top, stocks["score"].count()), 1)
     purchases = stocks.iloc[buys].assign(side="buy", weight=weight, reason=f"among the best {top}")
     orders = pd.concat([sales, purchases], ignore_index=True)
-    return orders.assign(signal_date=signal_day.astype("M8[ns]"), trade_date=trade_day.astype("M8[ns]"))[COLUMNS]
+    return orders.assign(signal_date=signal_day.astype("M8[ns]"), trade_date=trade_day.astype("M8[ns]"))[ORDER_COLUMNS]

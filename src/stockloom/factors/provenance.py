@@ -1,0 +1,105 @@
+"""What a model was trained on. Using it on another market, label or universe needs the user's word."""
+
+from typing import Self
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, field_validator
+
+from stockloom.dates import as_day
+from stockloom.errors import InputError, listing
+from stockloom.factors.own import OwnFactor
+from stockloom.factors.panel import Panel
+from stockloom.prices.dated import DatedTable
+from stockloom.prices.markets import is_simulated, leading_market
+
+WAY_ON = "Pass `--transfer` to use it there all the same."
+SIZE_SLACK = 1.25  # prices with no more stocks than this, over a universe's size, may well be that universe
+
+
+class Provenance(BaseModel):
+    """
+    Attributes:
+        kind: names the model in messages.
+        last_day: the last day that it saw, or that its editor saw if that is later.
+        samples: the number of windows that it could learn from.
+        universe_size: the most stocks that its universe had on one day.
+        trained_on_all: whether it also learned from stocks outside its universe.
+    """
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    kind: str
+    last_day: str
+    label: str
+    markets: list[str]
+    simulated: bool
+    samples: int
+    own_factors: list[OwnFactor]
+    universe: str
+    universe_size: int
+    trained_on_all: bool
+
+    @field_validator("last_day")
+    @classmethod
+    def _is_a_day(cls, value: str) -> str:
+        return str(as_day(value))
+
+    @classmethod
+    def of(cls, kind: str, panel: Panel, rows: np.ndarray, last_day: np.datetime64, universe: str | None) -> Self:
+        """For a model of `universe` that learns from these `rows` of the panel."""
+        members = panel.members(universe)
+        return cls(
+            kind=kind,
+            last_day=str(last_day),
+            label=str(panel.label),
+            markets=sorted(set(panel.bars.markets)),
+            simulated=is_simulated(panel.bars.symbols),
+            samples=len(rows),
+            own_factors=panel.own_factors,
+            universe=(universe or "all").lower(),
+            universe_size=int(np.bincount(panel.bars.slot[members]).max()),
+            trained_on_all=not members[rows].all(),
+        )
+
+    def own_factor(self, name: str) -> OwnFactor:
+        return next((factor for factor in self.own_factors if factor.name == name), OwnFactor(name))
+
+    def is_a_trial(self, bars: DatedTable) -> bool:
+        """A model of real stocks may be tried on simulated ones, which belong to no market."""
+        return not self.simulated and is_simulated(bars.symbols) and leading_market(bars.markets) == "other"
+
+    def require_market(self, bars: DatedTable) -> None:
+        market = leading_market(bars.markets)
+        if market not in self.markets and not self.is_a_trial(bars):
+            raise InputError(
+                f"The {self.kind} was trained on the market {listing(self.markets)}, but these stocks "
+                f"({listing(bars.symbols[bars.markets == market], 3)}) count as market {market}. What it learned may "
+                f"not hold there. {WAY_ON} If the stocks' market is wrong, set it with `--market`."
+            )
+
+    def require_label(self, panel: Panel) -> None:
+        if self.label != str(panel.label):
+            raise InputError(
+                f"The {self.kind} was trained on the label {self.label}, but the panel's is {panel.label}. {WAY_ON}"
+            )
+
+    def require_factors(self, panel: Panel, names: list[str]) -> None:
+        """Refuse a panel that lacks one of the model's factors `names`, or stores it less another offset."""
+        if missing := [name for name in names if name not in panel.factor_names]:
+            raise InputError(f"The {self.kind} was trained on factors that the panel lacks: {listing(missing, 5)}.")
+        for factor in (factor for factor in panel.own_factors if factor.name in names):
+            if factor.offset != (offset := self.own_factor(factor.name).offset):
+                raise InputError(
+                    f"The panel stores {factor.name} less {factor.offset:.15g}, but the {self.kind} knows it less "
+                    f"{offset:.15g}. Train one on this panel, or rank from the prices and `--factors`."
+                )
+
+    def may_stand_in(self, stocks: int) -> bool:
+        """Whether so many stocks, with no list of members, can be ranked in place of the model's own universe."""
+        return self.trained_on_all and stocks <= SIZE_SLACK * self.universe_size
+
+
+def describe_data(panel: Panel, rows: np.ndarray) -> str:
+    """For a model's card."""
+    stocks = np.count_nonzero(np.bincount(panel.bars.stock[rows]))
+    return f"{len(rows):,} windows of {stocks:,} stocks (market: {panel.market})"
