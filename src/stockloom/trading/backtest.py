@@ -124,8 +124,9 @@ class Market:
         closes = bars["close"][rows]
         previous = np.where(bars.stock[rows - 1] == bars.stock[rows], bars["close"][rows - 1], np.nan)
         self.history = matrix(closes / np.where(rows > 0, previous, np.nan) - 1)
-        self.close, self.change = matrix(closes)[self.lead :], self.history[self.lead :]
-        self.had_no_bar = np.isnan(matrix(closes)[self.lead - 1 : -1])  # on each signal day
+        wide_closes = matrix(closes)
+        self.close, self.change = wide_closes[self.lead :], self.history[self.lead :]
+        self.had_no_bar = np.isnan(wide_closes[self.lead - 1 : -1])  # on each signal day
         self.undecided = self._place_jumps(undecided, symbols)
         self.factor = field("factor", 1.0)
         self.capacity = np.full(self.close.shape, np.inf)
