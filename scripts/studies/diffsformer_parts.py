@@ -138,7 +138,8 @@ TABLES = {
     "csi800-paper-label": nine(universe="csi800", label="paper"),
     "rivals": on_mlp(
         ["editor", "noise", "shake", "source", LONG_SOURCE, "finetune", "pseudo", "placebo"],
-        ["timevae", "quantgan", "coscigan"],
+        # The control's choice of decay depends on the arms beside it, so every part of a table has a steered editor.
+        ["editor", "timevae", "quantgan", "coscigan"],
     ),
     "strength": on_mlp(
         [
@@ -168,7 +169,7 @@ TABLES = {
             edited("none", "no condition", {"label_condition": False, "sector_condition": False}),
             edited("generated", "label generated", {"generate_labels": True}),
         ],
-        [trained_on("csi300"), trained_on("csi800")],
+        ["editor", trained_on("csi300"), trained_on("csi800")],
     ),
     "csi800-sources": [Part(["mlp"], ["editor", trained_on("csi800"), "finetune"], universe="csi800")],
     "paper-preset": on_mlp(
