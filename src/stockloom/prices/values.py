@@ -110,7 +110,7 @@ class Stamps:
     def of_instants(cls, instants: np.ndarray, zone: str | None) -> "Stamps":
         days = instants.astype("M8[D]")
         ticks = instants.view(np.int64)  # comparing dates of two units is several times slower
-        ticks_a_day = np.timedelta64(1, "D") // np.timedelta64(1, np.datetime_data(instants.dtype)[0])
+        ticks_a_day = np.ones(1, "M8[D]").astype(instants.dtype).view(np.int64)
         if ((days.view(np.int64) * ticks_a_day == ticks) | np.isnat(days)).all():
             return cls(days)
         return cls(days, (instants - days) / np.timedelta64(1, "s"), zone)
