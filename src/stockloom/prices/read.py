@@ -136,7 +136,8 @@ def read_bars(
             raise InputError(f"The prices have more than {MAX_ROWS:,} rows, which is the limit.")
         if len(raw.table):
             parts.append(_bars_of(raw, options, positive))
-            names |= dict.fromkeys(_header_cells(raw))
+            if options.columns:
+                names |= dict.fromkeys(_header_cells(raw))
         del raw
     if not sum(map(len, parts)):
         raise InputError("The prices hold no row with a date and a close.")
