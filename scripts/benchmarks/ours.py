@@ -122,6 +122,25 @@ def backtest(folder, top):
     return seconds
 
 
+def optimised(folder, name):
+    scores, prices, sectors = (pd.read_parquet(folder / f"{own}.parquet") for own in (name, "prices", "sectors"))
+    options = {"sectors": sectors, "tracking_error": 0.04, "slippage": 0.0005}
+    return best_of(2, lambda: sl.backtest(scores, prices, **options).daily)[0]
+
+
+def score_analysis(folder):
+    prices, scores = (pd.read_parquet(folder / f"{name}.parquet") for name in ("whole-prices", "whole-scores"))
+
+    def run():
+        analysis = sl.analyze_scores(scores, prices)
+        return {days: (analysis.correlations(days), analysis.quantile_returns(days)) for days in (1, 5, 10)}
+
+    seconds, tables = best_of(4, run)
+    correlations, by_quantile = tables[5]
+    by_quantile.rename(columns=str).assign(rank_ic=correlations["rank_ic"]).to_parquet(folder / "our-analysis.parquet")
+    return seconds
+
+
 def paths(folder, count, method):
     """The slow methods are timed on a few paths, and scaled up."""
     import torch

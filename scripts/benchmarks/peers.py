@@ -17,12 +17,14 @@ def write_qlib_folder(folder):
     prices, target = pd.read_parquet(folder / "prices.parquet"), folder / "qlib"
     prices["vwap"] = (prices["high"] + prices["low"] + prices["close"]) / 3
     prices["change"], prices["factor"] = prices.groupby("symbol")["close"].pct_change(), 1.0
+    if "index_weight" not in prices:
+        prices["index_weight"] = 1 / prices.groupby("date")["close"].transform("size")
     calendar, spells = pd.DatetimeIndex(np.unique(prices["date"])), []
     for symbol, bars in prices.groupby("symbol"):
         first, last = calendar.get_indexer(bars["date"].iloc[[0, -1]])
         bars = bars.set_index("date").reindex(calendar[first : last + 1])
         (target / "features" / symbol.lower()).mkdir(parents=True, exist_ok=True)
-        for name in [*FIELDS, "vwap", "change", "factor"]:
+        for name in [*FIELDS, "vwap", "change", "factor", "index_weight"]:
             np.append(first, bars[name]).astype("<f4").tofile(target / "features" / symbol.lower() / f"{name}.day.bin")
         spells.append(f"{symbol}\t{calendar[first].date()}\t{calendar[last].date()}")
     for name, lines in (("calendars/day.txt", calendar.strftime("%Y-%m-%d")), ("instruments/all.txt", spells)):
@@ -168,6 +170,132 @@ def qlib_backtest(folder, top):
     seconds, report = best_of(1, run)
     report[["return", "cost", "turnover"]].rename_axis("date").reset_index().to_parquet(
         folder / "qlib-backtest.parquet"
+    )
+    return seconds
+
+
+def wide_returns(folder):
+    closes = pd.read_parquet(folder / "prices.parquet").pivot(index="date", columns="symbol", values="close")
+    return closes.astype(float).ffill().pct_change()
+
+
+def write_qlib_risk(folder, scores):
+    """As in Qlib's own example: principal components of the last 240 days, for each day of scores."""
+    from qlib.model.riskmodel import StructuredCovEstimator
+
+    returns = wide_returns(folder)
+    weights = pd.read_parquet(folder / "prices.parquet")
+    for day, scored in scores.groupby("date"):
+        members = weights[(weights["date"] == day) & (weights.get("index_weight", 1) > 0)]
+        symbols = sorted({*scored["symbol"], *members["symbol"]})
+        past = returns.loc[:day, symbols].iloc[-240:].fillna(0)
+        past = past.clip(past.quantile(0.025), past.quantile(0.975), axis=1)
+        parts = StructuredCovEstimator().predict(past, is_price=False, return_decomposed_components=True)
+        target = folder / "risk" / f"{day:%Y%m%d}"
+        target.mkdir(parents=True, exist_ok=True)
+        pd.DataFrame(parts[0], symbols).to_pickle(target / "factor_exp.pkl")
+        pd.DataFrame(parts[1]).to_pickle(target / "factor_cov.pkl")
+        pd.Series(np.sqrt(parts[2]), symbols).to_pickle(target / "specific_risk.pkl")
+
+
+class LoadedFeatures:
+    """Stands in for Qlib's `D` where only the result counts, since reading every stock's files each day is slow."""
+
+    def __init__(self, provider):
+        self.instruments = provider.instruments
+        self.table = provider.features(provider.instruments("all"), ["$index_weight", "$volume"])
+        self.days = self.table.groupby(level="datetime")
+
+    def features(self, instruments, fields, start_time, end_time):
+        return self.days.get_group(start_time)[fields]
+
+
+def qlib_enhanced_indexing(folder, name, turnover=0.2, is_timed=True):
+    """The risk model and the backtest. Costs include 0.05% of slippage each way."""
+    calendar = start_qlib(folder)
+    from qlib.contrib.evaluate import backtest_daily
+    from qlib.contrib.strategy import signal_strategy
+
+    scores = pd.read_parquet(folder / f"{name}.parquet")
+    signal = scores.set_index(["date", "symbol"])["score"].rename_axis(["datetime", "instrument"]).sort_index()
+    first, last = np.searchsorted(calendar, scores["date"].agg(["min", "max"]).tolist()) + 1
+    exchange = {"limit_threshold": 0.095, "deal_price": "close", "open_cost": 0.001, "close_cost": 0.002, "min_cost": 5}
+    if not is_timed:
+        signal_strategy.D = LoadedFeatures(signal_strategy.D)
+
+    def run():
+        if is_timed or not (folder / "risk" / f"{scores['date'].max():%Y%m%d}").exists():
+            write_qlib_risk(folder, scores)
+        strategy = signal_strategy.EnhancedIndexingStrategy(
+            signal=signal,
+            riskmodel_root=str(folder / "risk"),
+            market="index",
+            risk_degree=1.0,
+            optimizer_kwargs={"delta": turnover},
+        )
+        period = calendar[first], calendar[min(last, len(calendar) - 2)]
+        return backtest_daily(
+            *period, strategy, account=1e8, benchmark=pd.Series(0.0, calendar), exchange_kwargs=exchange
+        )[0]
+
+    seconds, report = best_of(1, run)
+    report = report[["return", "cost", "turnover"]].rename_axis("date").reset_index()
+    report.to_parquet(folder / f"qlib-{name}-{turnover}.parquet")
+    return seconds
+
+
+def skfolio_loop(folder, name):
+    """Each day's weights under the same limit on tracking error, with costs. It fills no orders."""
+    from skfolio.moments import BaseMu
+    from skfolio.optimization import MeanRisk, ObjectiveFunction
+    from skfolio.prior import EmpiricalPrior
+
+    class Scores(BaseMu):
+        def __init__(self, expected=None):
+            self.expected = expected
+
+        def fit(self, returns, y=None):
+            self.mu_ = self.expected
+            return self
+
+    returns = wide_returns(folder).fillna(0)
+    scores = pd.read_parquet(folder / f"{name}.parquet").pivot(index="date", columns="symbol", values="score")
+    scores = scores.reindex(columns=returns.columns)
+    equal = 1 / scores.shape[1]
+
+    def run():
+        weights = np.full(scores.shape[1], equal)
+        for day, own in scores.iterrows():
+            past = returns.loc[:day].iloc[-250:]
+            model = MeanRisk(
+                objective_function=ObjectiveFunction.MAXIMIZE_RETURN,
+                prior_estimator=EmpiricalPrior(Scores(0.002 * ((own - own.mean()) / own.std()).fillna(0).to_numpy())),
+                max_weights=equal + 0.015,
+                max_tracking_error=0.04 / np.sqrt(252),
+                transaction_costs=0.0015,
+                previous_weights=weights,
+            )
+            weights = model.fit(past, past.mean(axis=1)).weights_
+
+    return best_of(1, run)[0]
+
+
+def alphalens_analysis(folder):
+    """IC and quantile returns over 1, 5 and 10 days, from the close at which a score trades."""
+    from alphalens import performance, utils
+
+    prices, scores = (pd.read_parquet(folder / f"{name}.parquet") for name in ("whole-prices", "whole-scores"))
+
+    def run():
+        closes = prices.pivot(index="date", columns="symbol", values="close").astype(float).shift(-1).iloc[:-1]
+        factor = scores.set_index(["date", "symbol"])["score"].sort_index()
+        clean = utils.get_clean_factor_and_forward_returns(factor, closes, periods=(1, 5, 10), filter_zscore=None)
+        by_quantile = performance.mean_return_by_quantile(clean, by_date=True)[0]
+        return performance.factor_information_coefficient(clean), by_quantile
+
+    seconds, (rank_ic, by_quantile) = best_of(2, run)
+    by_quantile.iloc[:, 1].unstack(0).rename(columns=str).assign(rank_ic=rank_ic.iloc[:, 1]).to_parquet(
+        folder / "alphalens.parquet"
     )
     return seconds
 

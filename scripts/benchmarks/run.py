@@ -163,6 +163,37 @@ class Bench:
         )
         yield "top30drop30, 610 days", "Qlib", f"{self.stocks} stocks", ours, theirs
 
+    def optimiser(self):
+        stocks = 800 if self.large else 300
+        market = sl.simulate_market(stocks, 330, seed=1)
+        folder, self.folder = self.folder, self.folder / "optimiser"
+        self.folder.mkdir(exist_ok=True)
+        scores = market.truth[market.truth["date"].isin(np.unique(market.truth["date"])[-42:-2])]
+        for name, table in (("prices", market.prices), ("sectors", market.sectors), ("scores", scores)):
+            table.to_parquet(self.folder / f"{name}.parquet")
+        self.peer("write_qlib_folder")
+        ours = self.ours("optimised", "scores", threads=1)
+        for title, name in (("Qlib's enhanced indexing", "qlib_enhanced_indexing"), ("a skfolio loop", "skfolio_loop")):
+            yield (
+                "Optimised backtest, 40 days, one core",
+                title,
+                f"{stocks} stocks",
+                ours,
+                self.peer(name, "scores", threads=1),
+            )
+        self.folder = folder
+
+    def score_analysis(self):
+        closes = self.prices.pivot(index="date", columns="symbol", values="close").ffill().bfill()  # no suspensions
+        closes.melt(value_name="close", ignore_index=False).reset_index().to_parquet(
+            self.folder / "whole-prices.parquet"
+        )
+        scores = self.table("scores")
+        scores[scores["date"] < closes.index[-12]].to_parquet(self.folder / "whole-scores.parquet")
+        ours, theirs = self.ours("score_analysis"), self.peer("alphalens_analysis")
+        np.testing.assert_allclose(self.table("our-analysis"), self.table("alphalens"), atol=1e-9)
+        yield "IC and quantile returns, 3 horizons", "alphalens-reloaded", f"{self.stocks} stocks", ours, theirs
+
     def paths(self):
         count = 10_000 if self.large else 1000
         ours = self.ours("paths", count, "pipeline")
@@ -185,7 +216,19 @@ class Bench:
         yield "Reading a folder of CSV files", "a `pandas.read_csv` loop", f"{count:,} files", ours, theirs
 
 
-STAGES = ["alpha158", "prepare", "batches", "epochs", "editing", "editor_training", "backtest", "paths", "csv_files"]
+STAGES = [
+    "alpha158",
+    "prepare",
+    "batches",
+    "epochs",
+    "editing",
+    "editor_training",
+    "backtest",
+    "optimiser",
+    "score_analysis",
+    "paths",
+    "csv_files",
+]
 
 
 def main():

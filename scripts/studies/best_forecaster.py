@@ -19,7 +19,7 @@ from stockloom.factors.windows import sample_rows
 from stockloom.metrics.significance import estimate_mean
 from stockloom.studies.judging import Judge
 from stockloom.studies.verdict import annual
-from stockloom.trading.backtest import Strategy
+from stockloom.trading.strategy import Strategy
 
 BLENDS = {
     "daymlp": "daymlp-source*False*",
@@ -37,7 +37,7 @@ BLENDS = {
 def judge_on(panel, period, universe):
     """A function from tables of scores to the daily figures of their mean."""
     rows = np.flatnonzero(sample_rows(panel.bars, 8, *PERIODS[period]) & panel.members(universe))
-    judge, keys = Judge(panel, rows, Strategy(), universe, None), panel.bars.take(rows).keys()
+    judge, keys = Judge(panel, rows, Strategy(top=30, drop=30), universe, None), panel.bars.take(rows).keys()
     return lambda *tables: judge.daily(np.mean([keys.merge(table, "left")["score"] for table in tables], 0))
 
 

@@ -51,6 +51,7 @@ def run_part(part, out, arguments):
         backbones=part.backbones,
         augmenters=part.arms,
         seeds=part.seeds,
+        strategy="top30drop30",
         since=f"{int(start[:4]) - 2}{start[4:]}" if part.scarce else None,
         editor=part.editor(arguments.work) if part.uses_editor else None,
         settings=part.settings,

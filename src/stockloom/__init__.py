@@ -23,6 +23,7 @@ _MODULE_OF = {
     "PriceGenerationPipeline": "generator.pipeline",
     "train_generator": "generator.train",
     "backtest": "commands.backtest",
+    "analyze_scores": "commands.backtest",
     "compare": "commands.compare",
     "generate": "commands.generate",
     "assess": "commands.generate",

@@ -84,7 +84,7 @@ def test_training_stops_below_the_stop_loss(panel, tmp_path):
 def test_orders_are_what_the_backtest_would_trade(forecaster_folder, market, tmp_path):
     history = market.prices[market.prices["date"] <= "2016-12-15"]
     result = sl.backtest(sl.rank(forecaster_folder, history, since="2016-12-01").scores, market.prices, top=8, drop=3)
-    held = pd.DataFrame({"symbol": result.market.symbols, "shares": result.holdings[-2]})
+    held = pd.DataFrame({"symbol": result.positions.columns, "shares": result.holdings[-2]})
     orders = sl.rank(forecaster_folder, history, tmp_path / "s.csv", holdings=held, top=8, drop=3).orders
     traded = result.trades[result.trades["signal_date"] == "2016-12-15"]
     columns = ["signal_date", "trade_date", "symbol", "side"]

@@ -5,11 +5,18 @@ import pytest
 import stockloom as sl
 from stockloom.outputs import write_table
 from stockloom.prices import side_tables
+from stockloom.prices.holdings import read_holdings
 from stockloom.prices.read import read_bars
 from stockloom.prices.symbols import match_symbols
 
 DAYS = pd.bdate_range("2021-03-15", periods=4)
 BARS = read_bars(pd.DataFrame({"date": [*DAYS] * 2, "symbol": ["SH600001"] * 4 + ["SZ000002"] * 4, "close": 1.0}))
+
+
+def shares_of(*arguments):
+    holdings = read_holdings(*arguments)
+    holdings.require_long_only()
+    return holdings.shares
 
 
 def saved(tmp_path, text):
@@ -33,10 +40,10 @@ def test_membership_is_point_in_time(text, tmp_path):
 def test_sectors_and_holdings_read_as_people_save_them(tmp_path):
     sectors = side_tables.read_sectors(saved(tmp_path, "股票代码\t行业\n000002\t地产\n"), BARS)
     assert sectors == {"sector": [None, "地产"], "industry": [None, None]}
-    holdings = side_tables.read_holdings(saved(tmp_path, 'Ticker;Quantity\nNA;"1.200,0"\nX;0\nTotal;1200\n'))
+    holdings = shares_of(saved(tmp_path, 'Ticker;Quantity\nNA;"1.200,0"\nX;0\nTotal;1200\n'))
     assert holdings.to_dict() == {"NA": 1200}
-    assert list(side_tables.read_holdings(saved(tmp_path, "symbol\nA\nB\n")).index) == ["A", "B"]
-    assert side_tables.read_holdings(saved(tmp_path, "symbol,shares\n")).empty
+    assert list(shares_of(saved(tmp_path, "symbol\nA\nB\n")).index) == ["A", "B"]
+    assert shares_of(saved(tmp_path, "symbol,shares\n")).empty
 
 
 def test_formulas_stay_text_in_a_csv_and_come_back_whole(tmp_path):
@@ -74,13 +81,13 @@ def test_a_column_that_may_limit_membership_is_not_passed_over(text, tmp_path):
 def test_holdings_on_several_dates_are_refused_unless_they_are_lots(tmp_path):
     path = saved(tmp_path, "date,symbol,shares\n2021-03-15,A,100\n2021-03-15,B,5\n2021-03-16,A,70\n")
     with pytest.raises(sl.InputError, match="history of positions or lots"):
-        side_tables.read_holdings(path)
-    assert side_tables.read_holdings(path, sl.ReadOptions({"ignore": "date"})).to_dict() == {"A": 170, "B": 5}
+        shares_of(path)
+    assert shares_of(path, sl.ReadOptions({"ignore": "date"})).to_dict() == {"A": 170, "B": 5}
 
 
 def test_a_short_side_is_not_taken_for_a_holding(tmp_path):
     with pytest.raises(sl.InputError, match="B is held short"):
-        side_tables.read_holdings(saved(tmp_path, "symbol,Side,shares\nA,Long,1\nB,Short,1\n"))
+        shares_of(saved(tmp_path, "symbol,Side,shares\nA,Long,1\nB,Short,1\n"))
 
 
 def test_joining_dates_are_not_taken_for_snapshots(tmp_path):
@@ -100,4 +107,4 @@ def test_fundamentals_are_dated_by_their_announcement(tmp_path):
 @pytest.mark.parametrize(("rows", "message"), [(",100\n,5\n", "'symbol' is empty"), ("A,inf\n", "infinite")])
 def test_broken_holdings_do_not_pass_for_an_empty_account(rows, message, tmp_path):
     with pytest.raises(sl.InputError, match=message):
-        side_tables.read_holdings(saved(tmp_path, "symbol,shares\n" + rows))
+        shares_of(saved(tmp_path, "symbol,shares\n" + rows))

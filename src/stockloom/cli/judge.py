@@ -1,18 +1,20 @@
 """Commands that use models and judge them."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
 import stockloom as sl
 from stockloom.cli import shared
+from stockloom.cli.portfolio import chooses_portfolio
 from stockloom.cli.reading import reads_prices
 from stockloom.cli.shared import app
 from stockloom.prices.options import INFER, ReadOptions
 
 
 @app.command()
+@chooses_portfolio
 def compare(
     panel: shared.Panel,
     test: Annotated[str, Option(metavar="START:END", help="The test period. Everything is trained before it.")],
@@ -28,15 +30,13 @@ def compare(
         int | None, Option(metavar="DAYS", help="Walk forward, refitting after this many test days.")
     ] = None,
     settings: shared.Settings = None,
-    top: shared.Top = 30,
-    drop: shared.Drop = 30,
     rebalance: shared.Rebalance = 1,
-    slippage: shared.Slippage = 0.0,
-    volume_cap: shared.VolumeCap = None,
     index: shared.Index = None,
     jumps: shared.Jumps = None,
     transfer: shared.Transfer = False,
     overwrite: shared.Overwrite = False,
+    *,
+    portfolio: dict[str, Any],
 ) -> None:
     """Find out whether editing, or any other arm, trains a better forecaster. Run it again to resume."""
     from stockloom.processes import is_main_process
@@ -44,8 +44,8 @@ def compare(
     result = sl.compare(
         panel, test, out, universe=universe, backbones=backbones, augmenters=augmenters, seeds=seeds,
         since=since, editor=editor, editor_preset=editor_preset, refit_every=refit_every, index=index,
-        settings=shared.settings(settings), overwrite=overwrite, top=top, drop=drop, rebalance=rebalance,
-        slippage=slippage, volume_cap=volume_cap, jumps=jumps, transfer=transfer,
+        settings=shared.settings(settings), overwrite=overwrite, rebalance=rebalance, jumps=jumps,
+        transfer=transfer, **portfolio,
     )  # fmt: skip
     if is_main_process():
         result.report.show()
@@ -54,6 +54,7 @@ def compare(
 
 @app.command()
 @reads_prices
+@chooses_portfolio
 def rank(
     model: Annotated[str, Argument(help="A forecaster: a folder, a Hub id or forecaster-cn-2020.")],
     prices: Annotated[list[str], Argument(help="Fresh prices, or a panel.")],
@@ -69,51 +70,47 @@ def rank(
     holdings: Annotated[
         list[str] | None, Option(metavar="FILE", help="Symbol and shares. Writes orders beside the scores.")
     ] = None,
-    top: shared.Top = 30,
-    drop: shared.Drop = 30,
+    cash: Annotated[float | None, Option(help="The account's cash. With it, orders are in whole lots.")] = None,
     transfer: shared.Transfer = False,
     min_coverage: Annotated[
         float, Option(help="The share of the universe that needs sound bars and factors on the last day.")
     ] = 0.8,
     options: ReadOptions = INFER,
     overwrite: shared.Overwrite = False,
+    *,
+    portfolio: dict[str, Any],
 ) -> None:
     """Score stocks, and make the next day's orders."""
     ranking = sl.rank(
         model, shared.one_or_many(prices), out, since=since, universe=universe, members=members, sectors=sectors,
-        factors=factors, holdings=holdings, top=top, drop=drop, until=until, transfer=transfer,
-        min_coverage=min_coverage, options=options, overwrite=overwrite,
+        factors=factors, holdings=holdings, cash=cash, until=until, transfer=transfer,
+        min_coverage=min_coverage, options=options, overwrite=overwrite, **portfolio,
     )  # fmt: skip
     print(ranking)
 
 
 @app.command()
 @reads_prices
+@chooses_portfolio
 def backtest(
-    scores: Annotated[str, Argument(help="Date, symbol and score.")],
+    scores: Annotated[str, Argument(help="Date, symbol and score; or date, symbol and weight.")],
     prices: Annotated[list[str], Argument(help="Prices, or a panel.")],
     out: shared.Out,
     benchmark: shared.Benchmark = None,
     index: shared.Index = None,
-    top: shared.Top = 30,
-    drop: shared.Drop = 30,
+    sectors: shared.Sectors = None,
     rebalance: shared.Rebalance = 1,
     rules: Annotated[str, Option(help="market, or qlib or qlib-directional to reproduce Qlib.")] = "market",
     cash: Annotated[float, Option(help="The starting account.")] = 1e8,
-    buy_cost: Annotated[float | None, Option(help="A share of the value. Default: the market's.")] = None,
-    sell_cost: Annotated[float | None, Option(help="A share of the value. Default: the market's.")] = None,
-    slippage: shared.Slippage = 0.0,
-    volume_cap: shared.VolumeCap = None,
-    sectors: shared.Sectors = None,
     options: ReadOptions = INFER,
     overwrite: shared.Overwrite = False,
+    *,
+    portfolio: dict[str, Any],
 ) -> None:
-    """Trade scores with a top-k/drop-n strategy."""
+    """Trade scores or weights, and say whether that is worth doing."""
     sl.backtest(
-        scores, shared.one_or_many(prices), benchmark, top, drop, out=out, index=index, sectors=sectors,
-        options=options, overwrite=overwrite, show=True, rebalance=rebalance,
-        rules=rules, cash=cash, buy_cost=buy_cost, sell_cost=sell_cost, slippage=slippage,
-        volume_cap=volume_cap,
+        scores, shared.one_or_many(prices), benchmark, out=out, index=index, sectors=sectors, options=options,
+        overwrite=overwrite, show=True, rebalance=rebalance, rules=rules, cash=cash, **portfolio,
     )  # fmt: skip
     print(f"Report: {out / 'report.html'}")
 

@@ -1,13 +1,10 @@
 """The flags that every command that reads prices takes."""
 
-import functools
-import inspect
-from collections.abc import Callable
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Option
 
-from stockloom.cli.shared import Jumps, Market, pairs
+from stockloom.cli.shared import Jumps, Market, flag_group, pairs
 from stockloom.prices.columns import IGNORE
 from stockloom.prices.options import ReadOptions
 
@@ -33,17 +30,4 @@ def _read_options(
     return ReadOptions(roles, date_order, decimal, market, jumps, repeats, resample, timezone)
 
 
-def reads_prices(command: Callable[..., None]) -> Callable[..., None]:
-    """Give a command the flags above, in place of its parameter `options`."""
-    flags = inspect.signature(_read_options).parameters
-    own = [parameter for name, parameter in inspect.signature(command).parameters.items() if name != "options"]
-
-    @functools.wraps(command)
-    def with_flags(**arguments: Any) -> None:
-        options = _read_options(**{name: arguments.pop(name) for name in flags})
-        command(**arguments, options=options)
-
-    parameters = [*own, *flags.values()]
-    with_flags.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    with_flags.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    return with_flags
+reads_prices = flag_group("options", _read_options)

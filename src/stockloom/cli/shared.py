@@ -1,6 +1,9 @@
 """The application, and the arguments that several commands share."""
 
+import functools
+import inspect
 import json
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -49,11 +52,8 @@ Settings = Annotated[
 Edit = Annotated[
     list[str] | None, Option(metavar="KEY=VALUE", help="Change the edit, as in edit_step=200 or share=0.5.")
 ]
-Top = Annotated[int, Option(help="Stocks to hold.")]
-Drop = Annotated[int, Option(help="The most holdings to replace at a time.")]
 Rebalance = Annotated[int, Option(help="Trade on every n-th day of scores.")]
-Slippage = Annotated[float, Option(help="Lost on each trade, as a share of its value.")]
-VolumeCap = Annotated[float | None, Option(help="The largest share of a day's volume that an order may take.")]
+Command = Callable[..., None]
 
 
 @app.callback()
@@ -62,6 +62,25 @@ def _show_activity(context: typer.Context) -> None:
     from stockloom.progress import progress
 
     context.with_resource(progress(f"stockloom {context.invoked_subcommand}"))
+
+
+def flag_group(parameter: str, gather: Callable[..., Any]) -> Callable[[Command], Command]:
+    """A decorator that gives a command the flags of `gather`, whose result it then receives as its `parameter`."""
+    flags = inspect.signature(gather).parameters
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def with_flags(**arguments: Any) -> None:
+            gathered = gather(**{name: arguments.pop(name) for name in flags})
+            command(**arguments, **{parameter: gathered})
+
+        own = [entry for name, entry in inspect.signature(command).parameters.items() if name != parameter]
+        parameters = [entry.replace(kind=entry.KEYWORD_ONLY) for entry in [*own, *flags.values()]]
+        with_flags.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        with_flags.__annotations__ = {entry.name: entry.annotation for entry in parameters}
+        return with_flags
+
+    return decorate
 
 
 def pairs(entries: list[str]) -> dict[str, str]:

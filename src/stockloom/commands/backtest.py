@@ -1,23 +1,28 @@
 """`stockloom backtest`."""
 
-from dataclasses import fields
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from stockloom.errors import InputError, listing, require_known_keywords
+from stockloom.errors import InputError, listing
 from stockloom.factors.stocks import Stocks, open_stocks
 from stockloom.outputs import OutputFolder, PathLike, write_table
 from stockloom.prices.benchmarks import index_closes, pick_index
+from stockloom.prices.columns import require_roles
 from stockloom.prices.dated import DatedTable
 from stockloom.prices.options import INFER, ReadOptions
 from stockloom.prices.read import summarize
-from stockloom.prices.side_tables import read_scores
+from stockloom.prices.side_tables import read_index_weights, read_scores
 from stockloom.prices.sources import Source
 from stockloom.prices.symbols import match_symbols
 from stockloom.progress import log
-from stockloom.trading.backtest import BacktestResult, Market, Strategy
+from stockloom.trading.analysis import ScoreAnalysis
+from stockloom.trading.backtest import Backtest
+from stockloom.trading.market import MarketData
+from stockloom.trading.portfolios import rules_of
+from stockloom.trading.result import BacktestResult
+from stockloom.trading.strategy import OPTIMISER_CHOICES, TOP_K_OPTIONS, Strategy
 
 
 def _stock_scores(scores: DatedTable, stocks: Stocks) -> DatedTable:
@@ -25,7 +30,7 @@ def _stock_scores(scores: DatedTable, stocks: Stocks) -> DatedTable:
     findings = stocks.bars.findings
     for reason, count in scores.findings.dropped_rows.items():
         findings.dropped_rows[f"scores: {reason}"] += count
-    if infinite := np.isinf(scores["score"]).sum():
+    if infinite := np.isinf(scores.values.get("score", [])).sum():
         findings.notes.append(f"{infinite:,} scores are infinite. They neither buy nor sell.")
     if stocks.indices is None:
         return scores
@@ -53,15 +58,24 @@ def _benchmark(closes: pd.DataFrame | None, index: str | None, required: bool) -
     return chosen
 
 
+def _stated_horizon(table: DatedTable) -> int | None:
+    """`rank` writes a column of it where its model's is not the usual one."""
+    horizons = np.unique(table.values.get("horizon", []))
+    if len(horizons) > 1:
+        raise InputError(f"The scores have several horizons ({listing(horizons)}). Choose one with `--horizon`.")
+    return int(horizons[0]) if len(horizons) and np.isfinite(horizons[0]) else None
+
+
 def backtest(
     scores: Source,
     prices: Source,
     benchmark: Source = None,
-    top: int = 30,
-    drop: int = 30,
+    top: int | None = None,
+    drop: int | None = None,
     *,
     out: PathLike | None = None,
     index: str | None = None,
+    index_weights: Source = None,
     sectors: Source = None,
     market: str | None = None,
     jumps: Source = None,
@@ -70,38 +84,85 @@ def backtest(
     show: bool = False,
     **strategy: Any,
 ) -> BacktestResult:
-    """Trade `scores` (date, symbol, score) at the next day's close of `prices`, which may be a panel.
+    """Trade `scores` (date, symbol, score) on the next day of `prices`, which may be a panel.
 
-    The result has `daily`, `trades`, `summary`, `findings` and `tilts()`. Without a `benchmark`, it is the
-    equal-weighted universe. `market` and `jumps` are as in `ReadOptions`.
-    `strategy` takes the fields of `Strategy`, such as `rules`, `rebalance`, `slippage` and `volume_cap`.
+    Args:
+        scores: or a table of date, symbol and weight, which is traded as it is.
+        benchmark: closes of one or more indices, among which `index` chooses.
+        index_weights: date, symbol and weight of an index. It is then the benchmark, with dividends, and unless `top`
+            or `drop` is given the optimiser trades against it. With no benchmark, that is the equal-weighted universe.
+        out: a folder for the report, which `show` also prints.
+        market: as in `ReadOptions`, like `jumps`.
+        strategy: the fields of `Strategy`, such as `tracking_error`, `long_short`, `slippage` and `trade_at`; or
+            `strategy="top30drop30"`.
+
+    Returns:
+        The result, with `daily`, `trades`, `positions`, `summary`, `analysis`, `attribution` and `findings`.
     """
     options = options.with_choices(market, jumps)
-    inputs = [scores, prices, benchmark, sectors, options.jumps]
+    inputs = [scores, prices, benchmark, sectors, index_weights, options.jumps]
     folder = None if out is None else OutputFolder(out, overwrite, kind="backtest", inputs=inputs)
-    require_known_keywords(strategy, [field.name for field in fields(Strategy)], "backtest")
-    chosen = Strategy(top, drop, **strategy)
     table = read_scores(scores, options)
-    if chosen.qlib and options.jumps is not None:
+    are_weights = "weight" in table.values
+    keywords = strategy | {"top": top, "drop": drop, "horizon": strategy.get("horizon") or _stated_horizon(table)}
+    chosen = Strategy.of(keywords, "backtest", has_index_weights=index_weights is not None and not are_weights)
+    if are_weights:
+        chosen.refuse([*TOP_K_OPTIONS, *OPTIMISER_CHOICES, "rules"], "A table of weights is traded as it is")
+    if index_weights is not None and (benchmark is not None or index is not None):
+        raise InputError("With `--index-weights`, those weights are the benchmark. Leave out the other one.")
+    rules = rules_of(chosen)
+    if not rules.repairs_prices and options.jumps is not None:
         raise InputError("Qlib's rules take the prices as they are, so `--jumps` would have no effect. Leave one out.")
-    stocks = open_stocks(prices, sectors, options, repaired=not chosen.qlib)
-    bars = stocks.bars
-    table = _stock_scores(table, stocks)
-    closes = stocks.indices if benchmark is None else index_closes(benchmark, options, bars.findings)
-    log.info(summarize(bars))
-    result = Market(bars, table, chosen, _benchmark(closes, index, benchmark is not None)).run(table["score"])
-    if ties := result.describe_ties():
-        result.findings.notes.append(ties)
-    if folder is not None:
-        from stockloom.reports.backtest import backtest_report, backtest_results
 
-        results = backtest_results(
-            result, [stocks.groups["sector"][stock] for stock in match_symbols(table.symbols, bars.symbols)]
-        )
-        report = backtest_report(result, results)
-        with folder.writing() as partial:
-            write_table(result.trades, partial / "trades.csv")
-            report.save(partial, "backtest", results, {"daily": result.daily, "trades": result.trades})
-        if show:
-            report.show()
+    stocks = open_stocks(prices, sectors, options, repaired=rules.repairs_prices)
+    table = _stock_scores(table, stocks)
+    if benchmark is not None:
+        closes = index_closes(benchmark, options, stocks.bars.findings)
+    else:  # the optimiser has a benchmark of its own, which an index among the prices does not replace
+        closes = None if chosen.is_optimised and index is None else stocks.indices
+    log.info(summarize(stocks.bars))
+    weights = None if index_weights is None else read_index_weights(index_weights, options)
+    data = MarketData(stocks.bars, stocks.groups["sector"], weights)
+    test = Backtest(data, table, chosen, _benchmark(closes, index, benchmark is not None))
+    result = test.run_weights(table["weight"]) if are_weights else test.run(table["score"])
+    if folder is not None:
+        _save(result, folder, show)
     return result
+
+
+def analyze_scores(
+    scores: Source,
+    prices: Source,
+    *,
+    horizon: int | None = None,
+    trade_at: str = "close",
+    sectors: Source = None,
+    market: str | None = None,
+    jumps: Source = None,
+    options: ReadOptions = INFER,
+) -> ScoreAnalysis:
+    """A backtest's `analysis` alone, with nothing traded. The arguments are those of `backtest`.
+
+    Returns:
+        An object with `correlations()`, `decay()`, `quantile_returns()`, and `neutralized`, which has the same.
+    """
+    options = options.with_choices(market, jumps)
+    table = read_scores(scores, options)
+    require_roles(table.values, ["score"], list(table.values), "The table of scores")
+    strategy = Strategy(horizon=horizon or _stated_horizon(table), trade_at=trade_at)
+    stocks = open_stocks(prices, sectors, options)
+    table = _stock_scores(table, stocks)
+    return Backtest(MarketData(stocks.bars, stocks.groups["sector"]), table, strategy).analyze(table["score"])
+
+
+def _save(result: BacktestResult, folder: OutputFolder, show: bool) -> None:
+    from stockloom.reports.backtest import backtest_report
+    from stockloom.studies.appraisal import appraise
+
+    results = appraise(result)
+    report = backtest_report(result, results)
+    with folder.writing() as partial:
+        write_table(result.trades, partial / "trades.csv")
+        report.save(partial, "backtest", results, {"daily": result.daily, "trades": result.trades})
+    if show:
+        report.show()

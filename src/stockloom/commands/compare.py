@@ -3,7 +3,7 @@
 import json
 import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +12,12 @@ import pandas as pd
 from stockloom.augmenters.base import AugmentFunction
 from stockloom.dates import Day, as_period
 from stockloom.editor.pipeline import FactorEditPipeline, load_editor
-from stockloom.errors import InputError, require_known_keywords
+from stockloom.errors import InputError
 from stockloom.factors.panel import Panel, load_panel
 from stockloom.outputs import OutputFolder, PathLike, fingerprint
 from stockloom.prices.findings import Findings
 from stockloom.prices.options import ReadOptions
+from stockloom.prices.side_tables import read_index_weights
 from stockloom.prices.sources import Source
 from stockloom.reports.comparison import comparison_report
 from stockloom.reports.page import Report
@@ -25,7 +26,7 @@ from stockloom.studies.arms import DEFAULT_ARMS, Arm, choose_arms
 from stockloom.studies.comparison import Comparison
 from stockloom.studies.design import Backbones, Design, name_backbones
 from stockloom.studies.judging import Judge
-from stockloom.trading.backtest import Strategy
+from stockloom.trading.strategy import Strategy
 
 
 @dataclass
@@ -76,6 +77,7 @@ def compare(
     settings: Overrides | None = None,
     control_settings: Overrides | None = None,
     index: str | None = None,
+    index_weights: Source = None,
     market: str | None = None,
     jumps: Source = None,
     transfer: bool = False,
@@ -97,16 +99,20 @@ def compare(
         settings: changes to the backbones' recipes, such as `{"max_windows": 200_000, "gru.layers": 3}`.
         control_settings: changes for the control alone.
         index: which index of the panel's benchmark the paper's measure is over.
+        index_weights: as in `backtest`.
         market: whose rules the portfolios trade under, if not the panel's.
         jumps: settles undecided jumps for the portfolios, as in `ReadOptions`. Labels stay as the panel has them.
         transfer: admit an editor of another market or label.
-        strategy: fields of `Strategy`, such as `top`, `drop`, `rebalance` and `slippage`.
+        strategy: fields of `Strategy`, such as `top`, `drop`, `tracking_error` and `slippage`.
 
     Returns:
         The result, with its `verdict`, its `table`, each run's `daily` figures and its `report`.
     """
     panel = load_panel(panel)
-    require_known_keywords(strategy, [field.name for field in fields(Strategy)], "compare")
+    trading = Strategy.of({"horizon": panel.label.horizon} | strategy, "compare", index_weights is not None)
+    if index_weights is not None and index is not None:
+        raise InputError("With `--index-weights`, those weights are the benchmark. Leave out `--index`.")
+    weights = None if index_weights is None else read_index_weights(index_weights)
     design = Design(
         panel=panel,
         test=as_period(test),
@@ -121,12 +127,11 @@ def compare(
         settings=settings,
         transfer=transfer,
     )
-    trading = Strategy(**strategy)
-    judge = Judge(panel, design.rows, trading, universe, index, ReadOptions(market=market, jumps=jumps))
-    run = fingerprint(design.identity(), trading, index, market)
+    judge = Judge(panel, design.rows, trading, universe, index, ReadOptions(market=market, jumps=jumps), weights)
+    run = fingerprint(design.identity(), trading, index, market, None if weights is None else weights.to_csv())
     with tempfile.TemporaryDirectory() as temporary:
         out = out or Path(temporary, "comparison")
-        folder = OutputFolder(out, overwrite, run, kind="comparison", inputs=[panel, editor, jumps])
+        folder = OutputFolder(out, overwrite, run, kind="comparison", inputs=[panel, editor, jumps, index_weights])
         if not folder.finished:
             with folder.writing() as partial:
                 if outcome := Comparison(design, judge, partial).run():

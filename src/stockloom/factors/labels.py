@@ -1,5 +1,6 @@
 """Forward returns, and how they become training targets."""
 
+import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -35,6 +36,12 @@ class Label:
     def __str__(self) -> str:
         start = f"t+{self.entry}" if self.entry else "t"
         return f"C(t+{self.reach})/C({start}) - 1"
+
+    @staticmethod
+    def horizon_of(formula: str) -> int:
+        """The days between the first and the last close of a label as `str` writes it."""
+        days = [int(day or 0) for day in re.findall(r"C\(t\+?(\d*)\)", formula)]
+        return max(days) - min(days)
 
     def compute(self, bars: DatedTable, rows: slice = slice(None)) -> np.ndarray:
         """Labels of `rows`, which must be whole stocks of repaired bars.

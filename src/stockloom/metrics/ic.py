@@ -2,6 +2,9 @@
 
 import numpy as np
 import pandas as pd
+from numba import njit
+
+from stockloom.metrics.ranks import average_ranks
 
 TOP_WEIGHT_DECAY = 0.99
 
@@ -11,18 +14,31 @@ def _paired(scores: np.ndarray, returns: np.ndarray) -> tuple[np.ndarray, np.nda
     return np.where(missing, np.nan, scores), np.where(missing, np.nan, returns)
 
 
-def _ranks(values: np.ndarray) -> np.ndarray:
-    return pd.DataFrame(values).rank(axis=1).to_numpy()
-
-
-def _correlation(x: np.ndarray, y: np.ndarray, weights: np.ndarray | float = 1.0) -> np.ndarray:
-    weights = np.where(np.isnan(x), 0.0, weights)
-    with np.errstate(all="ignore"):
-        weights /= weights.sum(1, keepdims=True)
-        # Taking the largest value out first makes a constant row exactly zero.
-        x, y = (np.nan_to_num(values - np.fmax.reduce(values, 1, keepdims=True)) for values in (x, y))
-        x, y = (values - (weights * values).sum(1, keepdims=True) for values in (x, y))
-        return (weights * x * y).sum(1) / np.sqrt((weights * x * x).sum(1) * (weights * y * y).sum(1))
+@njit(cache=True, nogil=True, error_model="numpy")
+def _correlation(x: np.ndarray, y: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
+    """Pearson's correlation of each row, over the places where both are known."""
+    correlations = np.empty(len(x))
+    for row in range(len(x)):
+        total = sum_x = sum_y = sum_xx = sum_yy = sum_xy = 0.0
+        first_x = first_y = np.nan
+        for place in range(x.shape[1]):
+            if np.isnan(x[row, place]) or np.isnan(y[row, place]):
+                continue
+            if np.isnan(first_x):  # taking one value out first makes a constant row exactly zero
+                first_x = x[row, place]
+                first_y = y[row, place]
+            weight = 1.0 if weights is None else weights[row, place]
+            own_x = x[row, place] - first_x
+            own_y = y[row, place] - first_y
+            total += weight
+            sum_x += weight * own_x
+            sum_y += weight * own_y
+            sum_xx += weight * own_x * own_x
+            sum_yy += weight * own_y * own_y
+            sum_xy += weight * own_x * own_y
+        spreads = (total * sum_xx - sum_x * sum_x) * (total * sum_yy - sum_y * sum_y)
+        correlations[row] = (total * sum_xy - sum_x * sum_y) / np.sqrt(spreads)
+    return correlations
 
 
 def daily_ic(scores: np.ndarray, returns: np.ndarray) -> np.ndarray:
@@ -33,13 +49,13 @@ def daily_ic(scores: np.ndarray, returns: np.ndarray) -> np.ndarray:
 def daily_rank_ic(scores: np.ndarray, returns: np.ndarray) -> np.ndarray:
     """Spearman's correlation on each day, with ties averaged."""
     scores, returns = _paired(scores, returns)
-    return _correlation(_ranks(scores), _ranks(returns))
+    return _correlation(average_ranks(scores), average_ranks(returns))
 
 
 def daily_weighted_ic(scores: np.ndarray, returns: np.ndarray) -> np.ndarray:
     """Pearson's correlation with weight 0.99^i on the i-th best score (DiffsFormer, equation 5)."""
     scores, returns = _paired(scores, returns)
-    return _correlation(scores, returns, TOP_WEIGHT_DECAY ** (_ranks(-scores) - 1))
+    return _correlation(scores, returns, TOP_WEIGHT_DECAY ** (average_ranks(-scores) - 1))
 
 
 def icir(daily: np.ndarray) -> float:

@@ -57,6 +57,11 @@ _SYNONYMS = {
     "sector": "sector gicssector sectorname branche secteur 板块 一级行业 申万一级行业",
     "industry": "industry gicssubindustry gicsindustry subindustry industryname 行业 所属行业",
     "score": "score prediction pred signal alpha forecast 得分 分数",
+    "shares_before": "sharesbefore",
+    "ordered": "ordered",
+    "reference_price": "referenceprice",
+    "horizon": "horizon",
+    "weight": "weight weights targetweight portfolioweight indexweight iweight weight% 权重 权重%",
     "shares": "shares quantity qty position units holding 持仓 持仓数量 股数 股票余额",
 }
 SYNONYMS = {role: names.split() for role, names in _SYNONYMS.items()}
@@ -64,7 +69,8 @@ SYNONYMS["adj_close"] += [f"adj{name}" for name in SYNONYMS["close"]]
 IGNORE = "ignore"  # the role of a column that the user hides
 # These say what a move was. A file is read without them where they hold no numbers.
 EVENT_ROLES = ("split", "dividend", "return", "percent_return", "previous_close")
-_MINOR_ROLES = (*EVENT_ROLES, "verdict", "ratio", "side")
+_PORTFOLIO_ROLES = ("side", "weight", "horizon", "shares_before", "ordered", "reference_price")
+_MINOR_ROLES = (*EVENT_ROLES, *_PORTFOLIO_ROLES, "verdict", "ratio")
 KNOWN_NAMES = {name for role, names in SYNONYMS.items() if role not in _MINOR_ROLES for name in names}
 _INITIALS = {"t": "date", "o": "open", "h": "high", "l": "low", "c": "close", "v": "volume", "vw": "vwap"}
 

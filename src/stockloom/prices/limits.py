@@ -8,6 +8,7 @@ LIMITS_BEGAN = np.datetime64("1996-12-16")
 CHINEXT_REFORM = np.datetime64("2020-08-24")
 MAIN_BOARD_REFORM = np.datetime64("2023-04-10")
 FREE_FIRST_DAYS = 5
+LIMIT_SLACK = 0.005  # limit prices are rounded to a cent, so a limit move falls a little short of its percentage
 _STAR = ("SH68", "SH588", "SH589")
 # A fund's code does not say what it holds. These are the large funds that track ChiNext.
 _CHINEXT = ("SZ30", "SZ159908", "SZ159915", "SZ159948", "SZ159949", "SZ159952", "SZ159957", "SZ159977")

@@ -1,7 +1,6 @@
-"""The tables that go with prices: members, sectors, benchmarks, scores, holdings and a user's own factors."""
+"""The tables that go with prices: members, sectors, index weights, scores and a user's own factors."""
 
 import os
-import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from stockloom.errors import InputError, listing
-from stockloom.prices.columns import SYNONYMS, plain_name, require_roles
+from stockloom.prices.columns import SYNONYMS, find_roles, plain_name, require_roles
 from stockloom.prices.dated import DatedTable
 from stockloom.prices.delimited import DATE_LIKE
 from stockloom.prices.layouts import parse_dated
@@ -22,9 +21,9 @@ from stockloom.prices.symbols import match_symbols
 from stockloom.prices.values import parse_stamps
 
 MAX_FACTORS = 5000
+MAX_GROSS_WEIGHT = 10
 # Dates that lists of a fund's holdings or an index's members have, and that say nothing of membership.
 OTHER_DATES = {"accrualdate", "maturity", "maturitydate", "founded", "ipodate", "listdate", "listingdate", "上市日期"}
-SHORT_SIDES = ("short", "sell", "s", "空", "卖")
 # A table of fundamentals gives the end of each period, and the later day on which its figures became known.
 ANNOUNCED = (
     "rdq",
@@ -38,7 +37,6 @@ ANNOUNCED = (
     "公告日期",
 )
 PERIOD_ENDS = (*SYNONYMS["date"], "enddate", "periodend", "reportperiod", "reportdate", "报告期")
-CASH = re.compile(r"(?i).*\bcash\b.*|usd|cny|rmb|eur|gbp|hkd|jpy|现金")
 NOT_A_MEMBER = {"0", "false", "no", "n", "out", "remove", "removed", "delete", "deleted", "drop", "剔除", "调出"}
 
 
@@ -134,35 +132,56 @@ def read_sectors(source: Source, bars: DatedTable, options: ReadOptions = INFER)
     return {name: [None if pd.isna(value) else value for value in table[name]] for name in ("sector", "industry")}
 
 
-def read_holdings(source: Source, options: ReadOptions = INFER) -> pd.Series:
-    """Shares held by symbol; NaN where the file lists symbols alone."""
-    table, _ = read_by_symbol(source, [], ["shares", "date", "side"], options)
-    if "date" in table and table["date"].nunique() > 1 and table["symbol"].duplicated().any():
+def read_index_weights(source: Source, options: ReadOptions = INFER) -> pd.DataFrame:
+    """Symbol, weight and, if it is given, date. Weights may be shares or percentages."""
+    table, _ = read_by_symbol(source, ["weight"], ["date", "universe"], options)
+    if "universe" in table and 1 < table["universe"].nunique() < len(table):
+        raise InputError(f"The index weights hold several indices ({listing(table['universe'].unique())}). Give one.")
+    table = table.drop(columns="universe", errors="ignore").drop_duplicates()
+    if (is_wrong := table.isna().any(axis=1) | ~table["weight"].between(0, np.inf, "left")).any():
+        raise InputError(f"In the index weights, {table['symbol'][is_wrong].iloc[0]} has a missing or negative entry.")
+    if (twice := table.duplicated(table.columns.drop("weight"))).any():
+        raise InputError(f"The index weights give {table['symbol'][twice].iloc[0]} two weights on one day.")
+    totals = table["weight"].groupby(table.get("date", np.zeros(len(table)))).sum()
+    if not (totals.between(0.9, 1.1) | totals.between(90, 110)).all() or totals.empty:
         raise InputError(
-            "The holdings list a symbol on several dates, which could be a history of positions or lots that add up. "
-            "Give only the rows of the latest day, or, for lots, hide their dates with `--columns ignore=NAME`."
+            f"The index weights of a day add up to {totals.min():.4g} to {totals.max():.4g}, not to 1 or 100. "
+            "Each date must list the whole index."
         )
-    if "side" in table and (is_short := table["side"].astype("str").str.lower().isin(SHORT_SIDES)).any():
-        raise InputError(f"{table['symbol'][is_short].iloc[0]} is held short, but the strategy is long only.")
-    table = table.reindex(columns=["symbol", "shares"])
-    shares = table.groupby("symbol")["shares"].sum(min_count=1)
-    if np.isinf(shares).any():
-        raise InputError(f"The number of shares of {shares.abs().idxmax()} is infinite.")
-    if short := [symbol for symbol in shares.index[shares < 0] if not CASH.fullmatch(symbol)]:
-        raise InputError(f"{short[0]} is held short, but the strategy is long only.")
-    return shares[shares != 0]
+    return table[table["weight"] > 0]
 
 
 def read_scores(source: Source, options: ReadOptions = INFER) -> DatedTable:
-    """Scores by stock and day. An infinite one is kept, as a score that says nothing."""
+    """Scores by stock and day, or else weights. An infinite score is kept, as one that says nothing."""
     parts = []
     for raw in open_tables(source, options):
-        parts.append(parse_dated(raw, ["score"], options, wide_role="score"))
-        require_roles(parts[-1].values, ["score"], raw.table.column_names, raw.origin)
-    scores = merge(parts, options)
-    if not np.isfinite(scores["score"]).any():
+        found = find_roles(raw.table.column_names, ["score", "weight"], options.columns)
+        role = "weight" if "weight" in found and ("score" not in found or "weight" in options.columns) else "score"
+        parts.append(parse_dated(raw, [role, "horizon"], options, wide_role=role))
+        require_roles(parts[-1].values, [role], raw.table.column_names, raw.origin)
+    table = merge(parts, options)
+    if {"score", "weight"} <= set(table.values):
+        raise InputError("Some of the files hold scores and others weights. Give one kind.")
+    if "weight" in table.values:
+        return _as_shares_of_account(table)
+    if not np.isfinite(table["score"]).any():
         raise InputError("The scores hold no number.")
-    return scores.drop(np.isnan(scores["score"]), "no score")
+    return table.drop(np.isnan(table["score"]), "no score")
+
+
+def _as_shares_of_account(table: DatedTable) -> DatedTable:
+    weights = table["weight"]
+    if not np.isfinite(weights).all():
+        raise InputError(f"The weight of {table.describe(np.isfinite(weights).argmin())} is not a number.")
+    totals = np.bincount(table.slot, weights)
+    gross = np.bincount(table.slot, np.abs(weights))
+    if totals.max() > 1.01 or gross.max() > MAX_GROSS_WEIGHT:
+        day = totals.argmax() if totals.max() > 1.01 else gross.argmax()
+        raise InputError(
+            f"On {table.calendar[day]} the weights add up to {totals[day]:.4g}, or {gross[day]:.4g} without their "
+            "signs. They are shares of an account that borrows no cash: divide percentages by 100."
+        )
+    return table
 
 
 def _dated_by_announcement(raw: RawTable, options: ReadOptions) -> RawTable:

@@ -9,6 +9,7 @@ from stockloom.reports.diagnostics import arm_colours, diagnostic_sections
 from stockloom.reports.findings import findings_sections
 from stockloom.reports.page import Plot, Report, Section, Table, figure
 from stockloom.studies.verdict import spell
+from stockloom.trading.benchmark import EQUAL_WEIGHTS
 
 
 def _cumulative_plot(results: dict[str, Any], daily: pd.DataFrame) -> Plot:
@@ -85,11 +86,12 @@ def comparison_report(results: dict[str, Any], daily: pd.DataFrame) -> Report:
     folds = len(setup["trained_until"])
     refits = f", then refitted {folds - 1} times" if folds > 1 else ""
     seeds = f"{setup['seeds']} seeds" if setup["seeds"] > 1 else "one seed"
+    benchmark = setup.get("benchmark", EQUAL_WEIGHTS)
     dividends = " Adjusted stock prices include dividends, and a price index does not." if setup["index"] else ""
     about = (
         f"Label {setup['label']}. Trained on {setup['training_samples']:,} windows until {setup['trained_until'][0]}"
         f"{refits}; tested {setup['test'][0]} to {setup['test'][1]}, over {seeds}. "
-        f"{setup['trading']}. Excess return is summed, after costs, over the equal-weighted universe, "
+        f"{setup['trading']}. Excess return is summed, after costs, over {benchmark}, "
         f"at {setup['days_a_year']} days a year.{_decay_sentence(setup)}"
     )
     main = {"RankIC": plain("rank_ic", ".4f"), "Gain [95% interval]": gain("rank_ic_gain", "+.4f")}
@@ -120,9 +122,7 @@ def comparison_report(results: dict[str, Any], daily: pd.DataFrame) -> Report:
         Section(
             "More measures",
             "The paper's measure is the annual excess before costs over "
-            f"{setup['index'] or 'the equal-weighted universe'}."
-            + dividends
-            + " Turnover counts both purchases and sales.",
+            f"{setup['index'] or benchmark}." + dividends + " Turnover counts both purchases and sales.",
             table(more),
         ),
         Section(

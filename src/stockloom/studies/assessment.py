@@ -16,7 +16,7 @@ from stockloom.generator.reading import keep_usable, require_decided
 from stockloom.metrics.paths import INTERVALS, stylized_facts
 from stockloom.metrics.significance import BLOCK_DAYS, Estimate, estimate_mean
 from stockloom.prices.findings import Findings
-from stockloom.prices.limits import price_limits
+from stockloom.prices.limits import LIMIT_SLACK, price_limits
 from stockloom.progress import log, progress
 from stockloom.studies.assessment_verdict import COPY_DAYS, assessment_verdict, coverage_sentence, gain_sentence
 from stockloom.studies.walk_forward import (
@@ -28,7 +28,6 @@ from stockloom.studies.walk_forward import (
     forecast,
     paired_densities,
 )
-from stockloom.trading.rules import LIMIT_SLACK
 
 RECENT_DAYS = 500
 

@@ -141,6 +141,7 @@ class Comparison:
     def _results(self, daily: pd.DataFrame) -> dict[str, Any]:
         design = self.design
         market = self.judge.market
+        papers_benchmark = self.judge.backtest.setting.benchmark
         rows = tabulate(daily, market.days_a_year)
         titles = {arm.name: arm.title for arm in design.arms}
         over_source = None
@@ -149,7 +150,7 @@ class Comparison:
         loss_files = {name: self._scratch / f"loss-{name}.json" for name in titles}
         losses = {name: json.loads(path.read_text()) for name, path in loss_files.items() if path.is_file()}
         return {
-            "verdict": comparison_verdict(rows, titles, over_source, design.seeds),
+            "verdict": comparison_verdict(rows, titles, over_source, design.seeds, self.judge.benchmark.name),
             "setup": {
                 "universe": (design.universe or "all").lower(),
                 "label": str(design.panel.label),
@@ -159,8 +160,9 @@ class Comparison:
                 "training_samples": design.training_samples,
                 "seeds": design.seeds,
                 "weight_decay": self._decays,
-                "trading": market.describe(),
-                "index": market.index_name,
+                "trading": self.judge.backtest.describe(),
+                "benchmark": self.judge.benchmark.name,
+                "index": papers_benchmark.name if papers_benchmark.weights is None else None,
                 "days_a_year": market.days_a_year,
                 "data_fingerprint": design.panel.facts["digest"],
             },

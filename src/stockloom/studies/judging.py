@@ -17,7 +17,9 @@ from stockloom.prices.dated import DatedTable
 from stockloom.prices.options import INFER, ReadOptions
 from stockloom.studies.arms import TARGET
 from stockloom.studies.verdict import annual
-from stockloom.trading.backtest import Market, Strategy
+from stockloom.trading.backtest import Backtest
+from stockloom.trading.market import MarketData
+from stockloom.trading.strategy import Strategy
 
 EXTREMES = (30, 100)
 
@@ -33,13 +35,19 @@ class Judge:
         universe: str | None,
         index: str | None,
         options: ReadOptions = INFER,
+        index_weights: pd.DataFrame | None = None,
     ) -> None:
         keys = panel.bars.take(rows)
         keys = DatedTable(keys.symbols, keys.stock, keys.date, {})
         if index is not None and panel.indices is None:
             raise InputError("`--index` chooses among the indices of a benchmark, but the panel has none.")
         closes = None if panel.indices is None else pick_index(panel.indices, index, (universe or "").lower())
-        self.market = Market(panel_bars(panel, options), keys, strategy, closes)
+        data = MarketData(panel_bars(panel, options), panel.groups["sector"], index_weights)
+        self.backtest = Backtest(data, keys, strategy, None if strategy.long_short else closes)
+        self.market = self.backtest.market
+        setting = self.backtest.setting
+        # A price index lacks dividends, so it serves only the paper's measure.
+        self.benchmark = setting.equal_weights if setting.benchmark.weights is None else setting.benchmark
         self.days = keys.calendar
         self.slots = keys.slot
         returns = panel.labels[rows]
@@ -62,11 +70,11 @@ class Judge:
         errors = np.square(matrix - self.ranks)
         for name, chosen in self.extremes.items():
             table[f"mse_{name}"] = pd.DataFrame(np.where(chosen, errors, np.nan)).mean(axis=1)
-        trading = self.market.run(scores).daily
+        trading = self.backtest.run(scores).daily
         returns = {
             "date": trading["signal_date"],
             "trade_date": trading["date"],
-            "excess": trading["return"] - trading["cost"] - trading["equal_weight"],
+            "excess": trading["return"] - trading["cost"] - self.benchmark.returns,
             "paper_excess": trading["return"] - trading["bench"],
             "turnover": trading["turnover"],
         }

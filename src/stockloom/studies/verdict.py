@@ -49,7 +49,7 @@ def _gain_sentences(gains: list[dict[str, Any]], name: Callable[[dict[str, Any]]
 
 
 def comparison_verdict(
-    rows: list[dict[str, Any]], titles: dict[str, str], editor_over_source: Estimate | None, seeds: int
+    rows: list[dict[str, Any]], titles: dict[str, str], editor_over_source: Estimate | None, seeds: int, benchmark: str
 ) -> list[str]:
     """From the rows of `tabulate`. `titles` has each arm's."""
 
@@ -79,6 +79,6 @@ def comparison_verdict(
     return [
         *sentences,
         f"There is a signal: the highest RankIC is {spell(best['signal'])}, for {name(best)}.",
-        f"After costs its portfolio made {spell(best['profit'], '+.1%')} a year over the equal-weighted "
-        f"universe, which is {gain_or_loss(best['profit'])}.",
+        f"After costs its portfolio made {spell(best['profit'], '+.1%')} a year over {benchmark}, "
+        f"which is {gain_or_loss(best['profit'])}.",
     ]

@@ -1,1 +1,1 @@
-"""The top-k strategy: costs, the day-by-day exchange, backtests and orders."""
+"""One path from scores to money: scores → target weights → orders → fills."""

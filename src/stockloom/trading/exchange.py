@@ -1,161 +1,175 @@
-"""The day-by-day loop of the top-k/drop-n strategy."""
+"""From orders to fills: what a day does to an account."""
 
 from typing import NamedTuple
 
 import numpy as np
 from numba import njit
 
-from stockloom.trading.rules import Fees
+from stockloom.errors import InputError
+from stockloom.trading.orders import Account, Orders, Terms, affordable, cost_of, lots_within, nearest_lots
+from stockloom.trading.quotes import Quotes
+from stockloom.trading.rules import Reason, Rules
+from stockloom.trading.strategy import Strategy
 
-FILLED, SUSPENDED, LIMIT_UP, LIMIT_DOWN, NO_SLOT, TOO_SMALL, CAPPED, DELISTED = range(8)
-REASONS = (
-    "",
-    "suspended",
-    "limit up",
-    "limit down",
-    "no free slot: a sale was blocked",
-    "budget below one lot",
-    "volume cap",
-    "delisted: closed at the last price",
-)
-BUY, SELL = 1, -1
+ANY_NUMBER = 1 << 30
 
 
-class Terms(NamedTuple):
-    top: int
-    drop: int
-    cash: float
-    slippage: float
-    qlib: bool
+class Fills(NamedTuple):
+    """What became of each order. `ordered` and `shares` are signed, in the trade day's quoted shares."""
+
+    stocks: np.ndarray
+    is_buy: np.ndarray
+    ordered: np.ndarray
+    shares: np.ndarray
+    prices: np.ndarray
+    costs: np.ndarray
+    reasons: np.ndarray
 
 
 @njit(cache=True)
-def _without_ties(
-    keys: np.ndarray, held: np.ndarray, sells: np.ndarray, buys: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Take back the orders that only the order of the symbols decided. `keys` are lowest for the best."""
-    passed_over, staying = ~held, held.copy()
-    passed_over[buys] = False
-    staying[sells] = False
-    chosen = buys[keys[buys] < keys[passed_over].min()] if passed_over.any() else buys
-    # A stock is not sold to make room for a purchase that is not made, nor while one just like it stays.
-    scored_sells = (keys[sells] < np.inf).sum()
-    sells = sells[min(len(buys) - len(chosen), scored_sells) :]
-    if staying.any() and not len(chosen):
-        sells = sells[(keys[sells] > keys[staying].min()) | (keys[sells] == np.inf)]
-    return sells, chosen
-
-
-@njit(cache=True)
-def choose_orders(
-    scores: np.ndarray, held: np.ndarray, frozen: np.ndarray, top: int, drop: int, qlib: bool
-) -> tuple[np.ndarray, np.ndarray]:
-    """Stocks to sell and to buy, best first. Unscored holdings rank last, and `frozen` ones keep their places.
-
-    Qlib's quirks: a negative count keeps Python's meaning in a slice, the bottom `drop` are sold even where too
-    few stocks are scored to replace them, and ties go by the order of the symbols.
-    """
-    top = max(top - (held & frozen).sum(), 0)
-    held = held & ~frozen
-    scores = np.where(frozen, np.nan, scores)
-    keys = np.where(np.isnan(scores), np.inf, -scores)
-    holdings, others = np.flatnonzero(held), np.flatnonzero(~held & ~np.isnan(scores))
-    if not qlib:
-        drop = max(drop, len(holdings) - top)
-    wanted = drop + top - len(holdings)
-    if 0 < wanted < len(others):
-        others = others[keys[others] <= np.partition(keys[others], wanted - 1)[wanted - 1]]
-    candidates = others[np.argsort(keys[others], kind="mergesort")][:wanted]
-    pool = np.concatenate((holdings, candidates))
-    pool = pool[np.argsort(keys[pool], kind="mergesort")]
-    kept = max(len(pool) - drop, 0 if qlib else min(top, (keys[pool] < np.inf).sum()))
-    sells = pool[kept:][held[pool[kept:]]]
-    buys = candidates[: len(sells) + top - len(holdings)]
-    return (sells, buys) if qlib else _without_ties(keys, held, sells, buys)
-
-
-@njit(cache=True)
-def _whole_lots(units: float, factor: float, lot: float) -> float:
-    return np.floor((units * factor + 0.1) / lot) * lot / factor if lot else units
-
-
-@njit(cache=True)
-def trade(
-    scores: np.ndarray,
-    frozen: np.ndarray,
-    close: np.ndarray,
-    factor: np.ndarray,
-    capacity: np.ndarray,
-    blocked: np.ndarray,
-    last_day: np.ndarray,
-    costs: Fees,
+def _fill(
+    orders: Orders,
+    held: np.ndarray,
+    cash: float,
     terms: Terms,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Trade at each close on that row of `scores`. Matrices are (days, stocks), in adjusted prices and units.
+    cannot_buy: np.ndarray,
+    cannot_sell: np.ndarray,
+    capacity: np.ndarray,
+    max_holdings: int,
+) -> tuple[Fills, float]:
+    count = len(orders.stocks)
+    filled = np.zeros(count)
+    costs = np.zeros(count)
+    reasons = np.zeros(count, np.int8)
+    holdings = np.count_nonzero(held)
+    for order, stock in enumerate(orders.stocks):
+        is_buy = orders.is_buy[order]
+        size = abs(orders.shares[order])
+        reason = cannot_buy[stock] if is_buy else cannot_sell[stock]
+        if not reason and is_buy and held[stock] == 0 and holdings >= max_holdings:
+            reason = Reason.NO_SLOT.value
+        if not reason and size == 0:
+            reason = Reason.TOO_SMALL.value
+        if not reason:
+            if size > capacity[stock]:
+                size = lots_within(capacity[stock], terms.lot[stock])
+                reason = Reason.CAPPED.value
+            if is_buy and size > affordable(terms, stock, cash * (1 + 1e-12)):
+                size = affordable(terms, stock, cash)
+                reason = Reason.NO_CASH.value
+            filled[order] = size if is_buy else -size
+            costs[order] = cost_of(terms, stock, filled[order])
+            cash -= filled[order] * terms.price[stock] + costs[order]
+            holdings -= held[stock] != 0
+            held[stock] += filled[order]
+            holdings += held[stock] != 0
+        reasons[order] = reason
+    return Fills(orders.stocks, orders.is_buy, orders.shares, filled, terms.price[orders.stocks], costs, reasons), cash
 
-    `blocked[0]` and `blocked[1]` give the reason why a stock cannot be bought or sold. Returns the ledger (account,
-    fees, value traded and cash per day), each day's holdings by value, and the orders (day, stock, side, units,
-    price, fee, reason).
-    """
-    days, stocks = close.shape
-    ledger, values = np.zeros((days, 4)), np.zeros((days, stocks))
-    orders = [(0, 0, 0, 0.0, 0.0, 0.0, 0) for _ in range(0)]
-    units, price, cash = np.zeros(stocks), np.zeros(stocks), terms.cash
-    for day in range(days):
-        fees = traded = 0.0
-        for stock in range(stocks):
-            if not np.isnan(close[day, stock]):
-                price[stock] = close[day, stock]
-            elif units[stock] > 0 and day > last_day[stock] and not terms.qlib:
-                value = units[stock] * price[stock]
-                fee = max(value * costs.sell[day, stock], costs.minimum[stock])
-                orders.append((day, stock, SELL, units[stock], price[stock], fee, DELISTED))
-                cash, fees, traded, units[stock] = cash + value - fee, fees + fee, traded + value, 0.0
-        scored = (~np.isnan(scores[day])).sum()
-        if scored:
-            sells, buys = choose_orders(scores[day], units > 0, frozen[day], terms.top, terms.drop, terms.qlib)
-            for stock in sells:
-                reason, amount, fee = int(blocked[1, day, stock]), 0.0, 0.0
-                if reason == FILLED:
-                    amount = units[stock]
-                    if amount > capacity[day, stock]:
-                        amount, reason = _whole_lots(capacity[day, stock], factor[day, stock], costs.lot[stock]), CAPPED
-                if amount > 0:
-                    value = amount * price[stock]
-                    fee = max(value * costs.sell[day, stock], costs.minimum[stock]) + value * terms.slippage
-                    cash, fees, traded = cash + value - fee, fees + fee, traded + value
-                    units[stock] -= amount
-                orders.append((day, stock, SELL, amount, price[stock], fee, reason))
-            if terms.qlib:
-                slots, budget = len(buys), 0.95 * cash / max(len(buys), 1)
-            else:
-                slots = min(len(buys), terms.top - (units > 0).sum())
-                equal_share = (cash + (units * price).sum()) / min(terms.top, scored)
-                budget = min(cash / max(slots, 1), equal_share)
-            for stock in buys:
-                reason, amount, fee = int(blocked[0, day, stock]), 0.0, 0.0
-                if reason == FILLED and slots <= 0:
-                    reason = NO_SLOT
-                if reason == FILLED:
-                    affordable = min(cash / (1 + costs.buy[stock]), cash - costs.minimum[stock]) / (1 + terms.slippage)
-                    net_budget = budget if terms.qlib else budget / (1 + costs.buy[stock] + terms.slippage)
-                    amount = max(min(net_budget, affordable), 0.0) / price[stock]
-                    if amount > capacity[day, stock]:
-                        amount, reason = capacity[day, stock], CAPPED
-                    amount = _whole_lots(amount, factor[day, stock], costs.lot[stock])
-                    if amount * price[stock] > affordable and not terms.qlib:
-                        amount -= costs.lot[stock] / factor[day, stock]
-                    if amount <= 0 and reason == FILLED:
-                        reason = TOO_SMALL
-                if amount > 0:
-                    value = amount * price[stock]
-                    fee = max(value * costs.buy[stock], costs.minimum[stock]) + value * terms.slippage
-                    cash, fees, traded, slots = cash - value - fee, fees + fee, traded + value, slots - 1
-                    units[stock] = amount
-                orders.append((day, stock, BUY, amount, price[stock], fee, reason))
-        values[day] = units * price
-        ledger[day] = (cash + values[day].sum(), fees, traded, cash)
-    log = np.empty((len(orders), 7))
-    for row, (day, stock, side, amount, paid, fee, reason) in enumerate(orders):
-        log[row] = (float(day), float(stock), float(side), amount, paid, fee, float(reason))
-    return ledger, values, log
+
+class Exchange:
+    """Fills orders under `rules`. Days count from the first of the quotes."""
+
+    def __init__(self, quotes: Quotes, rules: Rules, strategy: Strategy) -> None:
+        self.quotes = quotes
+        self.rules = rules
+        self.slippage = float(strategy.slippage)
+        self.days_a_year = rules.days_a_year(quotes)
+        self.fees = fees = rules.fees(quotes)
+        chosen = (strategy.buy_cost, strategy.sell_cost, strategy.borrow_cost)
+        for rates, rate in zip((fees.buy, fees.sell, fees.borrow), chosen, strict=True):
+            if rate is not None:
+                rates[:] = rate
+        if not quotes.has(strategy.trade_at):
+            raise InputError("`--trade-at open` needs prices with an open column.")
+        self.adjusted_prices = quotes.field(strategy.trade_at)
+        self.prices = np.where(self.adjusted_prices > 0, self.adjusted_prices / quotes.factor, quotes.quoted_close)
+        self.blocks = rules.blocks(quotes, self.adjusted_prices)
+        self.capacity = np.full(self.prices.shape, np.inf) if strategy.volume_cap is None else self._capacity(strategy)
+        self._has_action = np.append(False, (quotes.factor[1:] != quotes.factor[:-1]).any(1))
+
+    def _capacity(self, strategy: Strategy) -> np.ndarray:
+        if not self.quotes.has("volume"):
+            raise InputError("A volume cap needs prices with a volume column.")
+        return np.nan_to_num(self.quotes.field("volume") * self.quotes.factor * strategy.volume_cap)
+
+    def _terms(self, day: int, prices: np.ndarray) -> Terms:
+        fees = self.fees
+        return Terms(prices, fees.buy, fees.sell[day], fees.minimum, fees.lot, self.slippage)
+
+    def reference_terms(self, day: int) -> Terms:
+        """What orders that are placed after this day's close expect to pay."""
+        return self._terms(day, self.quotes.quoted_close[day])
+
+    def round_trip_costs(self, day: int) -> np.ndarray:
+        return self.fees.buy + self.fees.sell[day] + 2 * self.slippage
+
+    def is_suspended(self, day: int) -> np.ndarray:
+        return self.blocks.buy[day] == Reason.SUSPENDED
+
+    def growth(self, day: int) -> np.ndarray:
+        """How much each adjustment factor grew overnight, by a split or a dividend."""
+        return self.quotes.factor[day] / self.quotes.factor[day - 1]
+
+    def adjust(self, account: Account, orders: Orders, growth: np.ndarray, prices: np.ndarray) -> Orders:
+        """Book splits and dividends, which change no value at the new `prices`, and restate `orders` in new shares."""
+        ratio = self.rules.new_shares(growth)
+        closes_position = orders.shares == -account.shares[orders.stocks]
+        shares = account.shares * ratio
+        if self.rules.counts_whole_shares:
+            shares = np.where((self.fees.lot > 0) & (ratio != 1), np.trunc(shares.round(3)), shares)
+        account.cash += float((account.shares * growth - shares) @ prices)
+        account.shares = shares
+        restated = orders.shares.copy()
+        for order in np.flatnonzero(ratio[orders.stocks] != 1):
+            stock = orders.stocks[order]
+            size = nearest_lots(restated[order] * ratio[stock], self.fees.lot[stock])
+            is_through_zero = (shares[stock] + size) * shares[stock] < 0 and abs(restated[order]) * ratio[stock] < abs(
+                shares[stock]
+            )
+            restated[order] = -shares[stock] if closes_position[order] or is_through_zero else size
+        return orders._replace(shares=restated)
+
+    def open_day(self, day: int, account: Account, orders: Orders) -> Orders:
+        """`adjust` for the night before `day`."""
+        if not self._has_action[day]:
+            return orders
+        return self.adjust(account, orders, self.growth(day), self.prices[day])
+
+    def fill(self, day: int, account: Account, orders: Orders, max_holdings: int = ANY_NUMBER) -> Fills:
+        """Trade the orders in turn, as far as the market and the cash allow."""
+        terms = self._terms(day, self.prices[day])
+        blocks = self.blocks
+        fills, account.cash = _fill(
+            orders,
+            account.shares,
+            account.cash,
+            terms,
+            blocks.buy[day],
+            blocks.sell[day],
+            self.capacity[day],
+            max_holdings,
+        )
+        return fills
+
+    def charge_borrowing(self, day: int, account: Account) -> float:
+        """Take a day's fee on what was short overnight, and return it."""
+        short = np.minimum(account.shares, 0) * self.quotes.quoted_close[day - 1]
+        fee = -float(short @ self.fees.borrow) / self.days_a_year
+        account.cash -= fee
+        return fee
+
+    def close_delisted(self, day: int, account: Account) -> Fills | None:
+        """Close, at its last price, each position whose prices have ended."""
+        if not self.rules.closes_delisted:
+            return None
+        stocks = np.flatnonzero((self.quotes.last_day < day) & (account.shares != 0))
+        if not len(stocks):
+            return None
+        terms = self.reference_terms(day)._replace(slippage=0.0)
+        shares = -account.shares[stocks]
+        costs = np.array([cost_of(terms, stock, size) for stock, size in zip(stocks, shares, strict=True)])
+        account.cash -= float(shares @ terms.price[stocks] + costs.sum())
+        account.shares[stocks] = 0
+        reasons = np.full(len(stocks), Reason.DELISTED, np.int8)
+        return Fills(stocks, shares > 0, shares, shares, terms.price[stocks], costs, reasons)
