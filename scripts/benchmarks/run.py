@@ -238,12 +238,10 @@ def main():
     parser.add_argument("--sizes", nargs="+", default=list(SIZES), choices=SIZES)
     parser.add_argument("--work", type=Path, default=Path("runs/bench"))
     arguments = parser.parse_args()
-    from stockloom.hardware import choose_precision
+    import torch
 
-    machine = {"hardware": hardware(), "precision": choose_precision()}
-    earlier = load_result("speed") if (RESULTS / "speed.json").exists() else {}
-    rows = earlier["rows"] if earlier.get("hardware") == machine["hardware"] else []
-    print(machine, flush=True)
+    rows = load_result("speed")["rows"] if (RESULTS / "speed.json").exists() else []
+    print(hardware(), flush=True)
     for size in arguments.sizes:
         bench = Bench(arguments.work.resolve(), size, arguments.peers)
         for stage in arguments.stages or STAGES:
@@ -256,6 +254,7 @@ def main():
                 )
                 rows.append(
                     {
+                        "cpu": torch.backends.cpu.get_cpu_capability(),
                         "key": stage,
                         "size": size,
                         "stage": title,
@@ -267,7 +266,7 @@ def main():
                         "peer_gb": peer_memory,
                     }
                 )
-            save_result("speed", machine | {"rows": sorted(rows, key=lambda row: STAGES.index(row["key"]))})
+            save_result("speed", {"rows": sorted(rows, key=lambda row: STAGES.index(row["key"]))})
 
 
 if __name__ == "__main__":

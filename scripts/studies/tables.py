@@ -91,13 +91,33 @@ def characters():
 
 
 def speed():
-    yield "Stage", "Beside", "Input", "Times faster", "stockloom", "The other"
+    yield "Stage", "Beside", "Input", "Times faster", "stockloom", "The other", "CPU"
     rows = load_result("speed")["rows"]
     stages = [row["stage"] for row in rows]
     for row in sorted(rows, key=lambda row: (stages.index(row["stage"]), row["peer"][:8], row["size"] == "large")):
         ratio = row["peer_seconds"] / row["seconds"]
         costs = (f"{row[side + 'seconds']:,.4g} s, {row[side + 'gb']:.1f} GB" for side in ("", "peer_"))
-        yield row["stage"], row["peer"], row["input"], f"**{ratio:,.{2 if ratio < 10 else 0}f}**", *costs
+        yield row["stage"], row["peer"], row["input"], f"**{ratio:,.{2 if ratio < 10 else 0}f}**", *costs, row["cpu"]
+
+
+def portfolios(*universes):
+    """All rows, or those of the paper's period for the given universes."""
+    yield "Universe", "Period", "Portfolio", "Excess a year [95%]", "Tracking error", "IR", "Before costs", "Turnover"
+    periods = {"a": "2016-2017 (A)", "b": "2018-2019 (B)", "paper": "2020-04 to 2022-09", "us": "2013-2017"}
+    rows = load_result("portfolios")["rows"]
+    order = [row["universe"] for row in rows]
+    for row in sorted(rows, key=lambda row: (order.index(row["universe"]), row["study"])):
+        if not universes or (row["study"] == "paper" and row["universe"] in universes):
+            risk = f"{row['tracking_error']:.1%}", f"{row['information_ratio']:.2f}"
+            trading = f"{row['before_costs']:+.1%}", f"{row['turnover']:.0f}×"
+            yield (
+                row["universe"],
+                periods[row["study"]],
+                row["portfolio"],
+                spell(row["excess"], "+.1%"),
+                *risk,
+                *trading,
+            )
 
 
 def jumps():

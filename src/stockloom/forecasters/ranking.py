@@ -62,9 +62,7 @@ def _describe_orders(orders: pd.DataFrame) -> str:
         heading += (
             f", worth {orders['value'].sum():,.0f}, at an estimated cost of {orders['estimated_cost'].sum():,.0f}"
         )
-    shown = orders.drop(columns=["signal_date", "trade_date"]).round(
-        {"weight": 4, "score": 3, "value": 0, "estimated_cost": 2, "reference_price": 2}
-    )
+    shown = orders.drop(columns=["signal_date", "trade_date"]).round({"score": 3})
     return f"{heading}:\n{shown.to_string(index=False, na_rep='', max_rows=PRINTED_ORDERS)}"
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from stockloom.errors import InputError
+from stockloom.errors import InputError, listing
 from stockloom.prices.holdings import CASH, Pending
 from stockloom.prices.jump_choices import UndecidedJumps
 from stockloom.prices.repair import undecided_jumps
@@ -20,6 +20,7 @@ from stockloom.trading.strategy import Strategy
 from stockloom.trading.top_k import TopK
 
 ORDER_COLUMNS = ["signal_date", "trade_date", "symbol", "side", "shares", "weight", "score", "rank", "reason"]
+DECIMALS = {"weight": 6, "reference_price": 4, "value": 2, "estimated_cost": 2}
 SAME_PRICE = 1e-3
 
 
@@ -124,12 +125,14 @@ class Routine:
         plan = self.planner.plan(self.market.last, scores, account)
         notes += [f"{breach.capitalize()}." for breach in plan.breaches]
         if len(too_small := plan.orders.stocks[plan.orders.shares == 0]):
-            notes.append(f"{len(too_small):,} stocks are not ordered, since their share of the account is below a lot.")
+            notes.append(
+                f"Not ordered, as they come to less than a lot: {listing(self.market.quotes.symbols[too_small])}."
+            )
         if self.market.index is not None:
             notes.append(self.market.index.describe())
         orders = plan.orders.without(too_small)
         table = self._sized_orders(plan, orders, scores)
-        return Tomorrow(table, self._holdings(orders, table, self.cash), notes)
+        return Tomorrow(table.round(DECIMALS), self._holdings(orders, table, self.cash), notes)
 
     def _table(self, stocks: np.ndarray, is_buy: np.ndarray, weights: np.ndarray, scores: np.ndarray) -> pd.DataFrame:
         finite = pd.Series(np.where(np.isfinite(scores), scores, np.nan))
