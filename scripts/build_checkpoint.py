@@ -18,6 +18,7 @@ from stockloom.resources import resource
 from stockloom.studies.verdict import spell
 
 sys.path.append(str(Path(__file__).parent / "studies"))
+from generator_report import training_prices
 from records import RESULTS, load_result
 
 CN_SOURCE = (
@@ -36,7 +37,7 @@ def cn_panel(data, work):
 
 def generator(data, work, out):
     if not out.exists():
-        sl.train_generator([*data.glob("us/prices*"), *sorted(data.glob("cn_a/prices*"))], out, until="2014-12-31")
+        sl.train_generator(training_prices(data), out, until="2014-12-31")
     results = {}
     for market in ("us", "cn"):
         if (RESULTS / f"generator-{market}.json").exists():
@@ -48,6 +49,7 @@ def generator(data, work, out):
                     )
     method = "Nats a day with 95% intervals, on 200 stocks of each market from 2015, by `stockloom assess`."
     source = "US prices come from Kaggle's Huge Stock Market Dataset (CC0), and hold survivors only."
+    source += " The S&P 500 and NASDAQ series are those of the arch package."
     return sl.PriceGenerationPipeline.from_pretrained(out), results, f"{method} {source} {CN_SOURCE}"
 
 

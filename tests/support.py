@@ -27,7 +27,7 @@ SMALL_EDITOR = {
     "steering_windows": 10_000,
 }
 SMALL_FORECASTER = {"max_windows": 12_000, "width": 16}
-SMALL_GENERATOR = {"width": 32, "context": 84, "steps": 60, "batch_size": 8, "epochs": 0.0}
+SMALL_GENERATOR = {"width": 16, "heads": 4, "context": 70, "steps": 60, "batch_size": 8, "epochs": 0.0}
 
 
 def rank_ic(scores, panel):

@@ -8,7 +8,7 @@ LAYERS = [
     ["metrics", "training"],
     ["prices"],
     ["trading", "factors", "generator"],
-    ["editor"],
+    ["editor", "tail_risk"],
     ["augmenters"],
     ["forecasters"],
     ["studies"],

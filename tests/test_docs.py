@@ -67,7 +67,7 @@ def test_the_readmes_commands_run(examples, run, capsys):
     commands = next(block for block in blocks(PAGES[0], "sh") if "prepare prices/" in block).splitlines()
     for line in commands:
         assert not run(*shlex.split(line, comments=True)[1:]), line
-    assert len(list(examples.glob("*/report.html"))) == 3 and "Gain [95% interval]" in capsys.readouterr().out
+    assert len(list(examples.glob("*/report.html"))) == 4 and "Gain [95% interval]" in capsys.readouterr().out
 
 
 def test_the_other_commands_run_and_a_failure_is_one_message(examples, run):

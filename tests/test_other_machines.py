@@ -8,7 +8,7 @@ import numpy as np
 import psutil
 import pytest
 import torch
-from support import SMALL_FORECASTER, TEST, python
+from support import FIXTURES, SMALL_FORECASTER, TEST, python
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import stockloom as sl
@@ -90,8 +90,8 @@ class NoFloat64(TorchDispatchMode):
         return result
 
 
-def test_sampling_keeps_float64_off_a_device_that_lacks_it(generator_folder, monkeypatch):
-    model = sl.PriceGenerationPipeline.from_pretrained(generator_folder).model.to("meta")
+def test_sampling_keeps_float64_off_a_device_that_lacks_it(monkeypatch):
+    model = sl.PriceGenerationPipeline.from_pretrained(FIXTURES / "format-1" / "generator").model.to("meta")
     draws = np.zeros((1, 6), np.uint8), 3, np.full((2, 1), 0.5), np.full((2, 3), 0.5)
     monkeypatch.setattr(sampling, "WITHOUT_FLOAT64", ("meta",))
     with NoFloat64():

@@ -27,9 +27,9 @@ def objectives(folder):
     from stockloom.forecasters.base import Shape
     from stockloom.forecasters.fit import Forecasting
     from stockloom.forecasters.recipes import load_recipe
+    from stockloom.generator.daily.objective import NextDay
     from stockloom.generator.reading import read_histories
     from stockloom.generator.settings import GeneratorSettings
-    from stockloom.generator.train import NextCharacter
 
     samples, shape = samples_of(folder), Shape(FACTORS, WINDOW, sectors=6)
     editor = sl.FactorEditPipeline.from_pretrained("editor-cn-2015").to("cuda")
@@ -43,7 +43,7 @@ def objectives(folder):
     yield "editor, paper preset", Denoising(paper_editor(samples), samples, 256, 0.1)
     model = sl.PriceGenerationPipeline.from_pretrained().model
     stocks = read_histories(sl.simulate_market(20).prices, model.encoding)[0]
-    yield "generator", NextCharacter(model, stocks, GeneratorSettings.load("generator", "default").training)
+    yield "generator", NextDay(model, stocks, GeneratorSettings.load("generator", "default").training)
 
 
 def milliseconds(folder):

@@ -132,7 +132,7 @@ def score_analysis(folder):
     prices, scores = (pd.read_parquet(folder / f"{name}.parquet") for name in ("whole-prices", "whole-scores"))
 
     def run():
-        analysis = sl.analyze_scores(scores, prices)
+        analysis = sl.analyze_scores(scores, prices, jumps="real")
         return {days: (analysis.correlations(days), analysis.quantile_returns(days)) for days in (1, 5, 10)}
 
     seconds, tables = best_of(4, run)
@@ -141,29 +141,19 @@ def score_analysis(folder):
     return seconds
 
 
-def paths(folder, count, method):
-    """The slow methods are timed on a few paths, and scaled up."""
-    import torch
-
-    from stockloom.generator.reading import read_histories
-    from stockloom.generator.sampling import prompt_of
-
-    prices = pd.read_parquet(folder / "prices.parquet", filters=[("symbol", "==", "SIM0000")])
-    pipe = sl.PriceGenerationPipeline.from_pretrained()
-    if method == "pipeline":
-        return best_of(3, lambda: pipe(prices, 20, count, seed=0).paths)[0]
-    model, rows = pipe.model, min(count, 250 if method == "generate" else 16)
-    encoded = model.encoding.encode(read_histories(prices, model.encoding)[0][0], 7)
-    prompts = torch.from_numpy(prompt_of(model, encoded, None).astype(int)).repeat(rows, 1)
-
-    @torch.no_grad()
-    def uncached():
-        text = prompts
-        for _ in range(140):
-            text = torch.cat([text, model(text).logits[:, -1].softmax(1).multinomial(1)], 1)
-
-    seconds, _ = best_of(1, uncached if method == "uncached" else lambda: model.generate(prompts, max_new_tokens=140))
-    return seconds * count / rows
+def paths(folder, stocks, count, model):
+    """Joint paths of 20 days. With a step for each character, 20 stocks are timed and scaled up."""
+    prices = pd.read_parquet(folder / "prices.parquet")
+    timed = stocks if model == "shipped" else 20
+    last_dates = prices.groupby("symbol")["date"].max()
+    prices = prices[prices["symbol"].isin(last_dates.index[last_dates == last_dates.max()][:timed])]
+    if model == "shipped":
+        pipe = sl.PriceGenerationPipeline.from_pretrained()
+    else:
+        untrained = {"preset": "per-character", "settings": {"steps": 1}, "overwrite": True}
+        pipe = sl.train_generator(prices, folder / "per-character", **untrained)
+    pipe(prices[prices["symbol"] == prices["symbol"].iloc[0]], 2, 2, joint=True)
+    return best_of(1, lambda: pipe(prices, 20, count, seed=0, joint=True))[0] * stocks / timed
 
 
 def csv_files(folder, with_pandas):

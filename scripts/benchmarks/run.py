@@ -195,10 +195,16 @@ class Bench:
         yield "IC and quantile returns, 3 horizons", "alphalens-reloaded", f"{self.stocks} stocks", ours, theirs
 
     def paths(self):
-        count = 10_000 if self.large else 1000
-        ours = self.ours("paths", count, "pipeline")
-        for method, title in (("generate", "`generate()`, prompt repeated"), ("uncached", "the paper's uncached loop")):
-            yield "Paths of 20 days", title, f"{count:,} paths", ours, self.ours("paths", count, method)
+        stocks = 500 if self.large else 100
+        for count in (1000, 10):
+            ours, theirs = (self.ours("paths", stocks, count, model) for model in ("shipped", "per-character"))
+            yield (
+                "Joint paths of 20 days",
+                "the `per-character` preset",
+                f"{stocks} stocks × {count:,} paths",
+                ours,
+                theirs,
+            )
 
     def csv_files(self):
         count, stocks = (

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from arch.data import nasdaq, sp500
 from records import hardware, save_result
 
 import stockloom as sl
@@ -19,6 +20,17 @@ from stockloom.metrics.paths import pinball_loss
 from stockloom.studies.assessment import mean_by_date
 
 CHRONOS_CONTEXT = 512
+
+
+def training_prices(data):
+    """Stocks and indices of both markets, from a folder that holds cn_a and us."""
+    indices = [series.load().assign(symbol=name) for name, series in (("^GSPC", sp500), ("^IXIC", nasdaq))]
+    files = [
+        path
+        for name in ("*/prices_*.parquet", "us/benchmark.parquet", "cn_a/benchmark.parquet")
+        for path in sorted(data.glob(name))
+    ]
+    return [*files, *indices]
 
 
 def chronos_rows(forecasts, stocks, peers):

@@ -130,7 +130,9 @@ class Study:
             call("write_qlib_folder")
         if not (path := folder / f"qlib-scores-{turnover}.parquet").exists():
             call("qlib_enhanced_indexing", '"scores"', str(turnover), "false")
-        return figures(pd.read_parquet(path).merge(ours.daily[["date", "bench"]]), ours.market.days_a_year)
+        daily = pd.read_parquet(path).merge(ours.daily[["date", "bench"]])
+        daily.loc[: (daily["turnover"] > 0).idxmax(), "bench"] = 0  # it may make its first trade a day later
+        return figures(daily, ours.market.days_a_year)
 
     def beside_qlib(self, python, results):
         def development(turnover):

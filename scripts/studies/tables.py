@@ -82,6 +82,41 @@ def pinball():
             yield market, days, f"{rows[days, 'generator']['pinball']:.3f}", *cells[0], *cells[1]
 
 
+def risk_books():
+    yield (
+        "Market",
+        "Days",
+        "Book",
+        "Periods",
+        "Better baseline",
+        "Generator's gain [95%]",
+        "Breaches at 97.5% (p)",
+        "At 99% (p)",
+    )
+    for key, market in MARKETS.items():
+        for row in load_result(f"risk-{key}")["rows"]:
+            breaches = (f"{row[level]['breaches']} ({row[level]['kupiec']:.2f})" for level in ("0.975", "0.99"))
+            better = "DCC" if "DCC" in row["better"] else "FHS"
+            yield market, row["horizon"], row["book"], row["periods"], better, spell(row["gain"], "+.3f"), *breaches
+
+
+def realism(part):
+    yield "", "Figure", "Generated", "Real", "Inside"
+    for row in load_result(f"risk-{part}")["rows"]:
+        real = [f"{row['real']:.3g}"] if "real" in row else []
+        inside = ""
+        if "low" in row:
+            real.append(f"[{row['low']:.3g}, {row['high']:.3g}]")
+            inside = "yes" if row["low"] <= row["generated"] <= row["high"] else "**no**"
+        yield (
+            row.get("series") or MARKETS[row["market"]],
+            row["figure"],
+            f"{row['generated']:.3g}",
+            " ".join(real),
+            inside,
+        )
+
+
 def characters():
     yield "Model", "Data", "Weights", "Steps", "ρ, train / test", "Rising line", "Random walk", "The paper's ρ"
     for row in load_result("characters")["rows"]:

@@ -27,6 +27,7 @@ _MODULE_OF = {
     "compare": "commands.compare",
     "generate": "commands.generate",
     "assess": "commands.generate",
+    "risk": "commands.risk",
     "demo": "commands.demo",
     "Arm": "studies.arms",
     "ReadOptions": "prices.options",

@@ -8,7 +8,7 @@ from types import ModuleType
 _OPTION = re.compile(r"`--([a-z0-9-]+)(?: ([^`]+))?`")
 _KEYWORDS = {"set": "settings", "from": "parent"}
 _SWITCHES = ("overwrite", "transfer", "resample", "public", "joint", "long_short")
-_TABLES = ("settings", "columns", "edit")
+_TABLES = ("settings", "columns", "edit", "shock")
 
 
 def _literal(text: str) -> str:

@@ -1,10 +1,12 @@
+import json
+
 import numpy as np
 import pandas as pd
 import pytest
 import torch
 import transformers
 from scipy import stats
-from support import SMALL_GENERATOR, UNTIL
+from support import FIXTURES, SMALL_GENERATOR, UNTIL
 
 import stockloom as sl
 from stockloom.generator import PriceConfig, PriceGenerationPipeline, PriceTransformer, volatility
@@ -16,6 +18,8 @@ from stockloom.generator.sampling import Start, sample_paths, sample_tokens
 from stockloom.generator.text import to_text, to_tokens
 from stockloom.hardware import seeded
 from stockloom.resources import load_presets
+
+BARS = json.loads((FIXTURES / "format-1" / "generator" / "config.json").read_text())["encoding"]
 
 
 def opinionated(encoding, **config):
@@ -30,8 +34,8 @@ def opinionated(encoding, **config):
 
 
 @pytest.fixture(scope="module")
-def wild(generator):
-    return opinionated(generator.model.config.encoding)
+def wild():
+    return opinionated(BARS)
 
 
 @pytest.fixture(scope="module")
@@ -66,9 +70,9 @@ def test_the_density_integrates_to_one_and_agrees_with_the_sampler(wild, stock, 
 
 
 @pytest.mark.parametrize("config", [{}, {"rotary": False, "hidden_size": 20, "num_attention_heads": 3}])
-def test_cached_uncached_padded_and_shared_decoding_agree(generator, config):
+def test_cached_uncached_padded_and_shared_decoding_agree(config):
     model, prompt = (
-        opinionated(generator.model.config.encoding, **config).model,
+        opinionated(BARS, **config).model,
         torch.tensor(to_tokens("57,03,91,")[None].astype(int)),
     )
     cached, uncached = (
@@ -86,10 +90,8 @@ def test_cached_uncached_padded_and_shared_decoding_agree(generator, config):
     assert torch.equal((totals <= torch.tensor(leading)[..., None]).sum(-1), tokens[:, ::3])
 
 
-def test_a_million_values_are_all_valid_and_go_into_alpha158(generator, stock):
-    bars = opinionated(generator.model.config.encoding, num_hidden_layers=1, max_position_embeddings=28)(
-        stock, 40, 5000, seed=0
-    ).paths
+def test_a_million_values_are_all_valid_and_go_into_alpha158(stock):
+    bars = opinionated(BARS, num_hidden_layers=1, max_position_embeddings=28)(stock, 40, 5000, seed=0).paths
     values = bars[["open", "high", "low", "close", "volume"]]
     assert values.size == 1_000_000 and np.isfinite(values).all(axis=None) and (values > 0).all(axis=None)
     assert (bars["high"] >= bars[["open", "close"]].max(axis=1)).all() and (
@@ -114,7 +116,7 @@ def test_encoding_and_decoding_are_inverse(wild, stock):
         wild.model.encoding,
         np.random.default_rng(0),
     )
-    drawn = sample_paths(wild.model, [Start(encoding.encode(history, 7), None, random.random((1, 30)), random)])
+    drawn = sample_paths(wild.model, [Start(encoding.encode(history, 7), random.random((1, 30)), random)])
     longer = History(
         "", np.arange(len(history) + 30), {name: np.append(past, drawn[name]) for name, past in history.values.items()}
     )
@@ -138,7 +140,10 @@ def test_a_stocks_paths_do_not_depend_on_the_batch(wild, market):
     assert alone["date"].iloc[0] == pd.Timestamp("2017-01-02")
 
 
-def test_joint_paths_keep_the_correlation(generator, stock):
+@pytest.mark.parametrize("by_character", [False, True])
+def test_joint_paths_keep_the_correlation(generator, stock, by_character):
+    if by_character:
+        generator = PriceGenerationPipeline.from_pretrained(FIXTURES / "format-1" / "generator")
     twin = stock.assign(
         symbol="TWIN", close=stock["close"] * np.exp(np.random.default_rng(0).normal(0, 0.012, len(stock)).cumsum())
     )
@@ -176,15 +181,24 @@ def test_the_papers_presets_train(preset, stock, tmp_path):
 
 
 def test_fine_tuning_changes_the_weights_and_keeps_the_later_last_day(generator, generator_folder, stock, tmp_path):
-    tuned = sl.train_generator(
-        stock, tmp_path / "g", parent=generator_folder, until="2015-12-31", settings={"batch_size": 2}
-    ).model
-    assert tuned.config.last_day == UNTIL and not torch.equal(tuned.head.weight, generator.model.head.weight)
+    options = {"parent": generator_folder, "settings": {"batch_size": 2, "steps": 10}}
+    tuned = sl.train_generator(stock, tmp_path / "g", until="2015-12-31", **options).model
+    assert tuned.config.last_day == UNTIL
+    assert not torch.equal(tuned.head.returns.weight, generator.model.head.returns.weight)
+    assert "not measured" in (tmp_path / "g" / "README.md").read_text()
+    options["settings"] |= {"learning_rate": 0.08}
+    sl.train_generator(stock, tmp_path / "spoiled", **options)
+    assert "from 2016-08-09, so worse than the parent" in (tmp_path / "spoiled" / "README.md").read_text()
 
 
 def test_a_model_trained_on_closes_alone_takes_bars(stock, tmp_path):
     pipe = sl.train_generator(stock[["date", "close"]], tmp_path / "g", settings=SMALL_GENERATOR | {"steps": 2})
-    assert list(pipe(stock, 2, 2).paths) == ["symbol", "path", "date", "close"]
+    assert pipe(stock, 2, 2).paths.notna().all(axis=None)
+
+
+def test_the_model_with_a_step_for_each_character_still_trains(stock, tmp_path):
+    pipe = sl.train_generator(stock, tmp_path / "g", preset="per-character", settings={"steps": 2, "batch_size": 2})
+    assert isinstance(pipe.model, PriceTransformer) and pipe.model.head.weight.any()
 
 
 @pytest.mark.parametrize(

@@ -124,14 +124,42 @@ def generate(
     horizon: Annotated[int, Option(help="Trading days ahead.")] = 20,
     paths: Annotated[int, Option(help="Paths of each stock.")] = 1000,
     seed: Annotated[int | None, Option(help="Default: a new one, which is printed.")] = None,
-    joint: Annotated[bool, Option("--joint", help="Keep the correlation between stocks.")] = False,
+    joint: Annotated[bool, Option("--joint", help="Draw the stocks as one market, moving together.")] = False,
+    shock: shared.Shock = None,
     options: ReadOptions = INFER,
     overwrite: shared.Overwrite = False,
 ) -> None:
     """Draw future price paths, with quantiles and risk."""
     sl.generate(
-        prices, out, model=model, horizon=horizon, paths=paths, seed=seed, joint=joint,
+        prices, out, model=model, horizon=horizon, paths=paths, seed=seed, joint=joint, shock=",".join(shock or []),
         options=options, overwrite=overwrite, show=True,
+    )  # fmt: skip
+    print(f"Report: {out / 'report.html'}")
+
+
+@app.command()
+@reads_prices
+def risk(
+    prices: shared.Prices,
+    holdings: Annotated[list[str], Option(metavar="FILE", help="Symbol, and shares or weight. Shorts are negative.")],
+    out: shared.Out,
+    horizon: Annotated[int, Option(help="Trading days ahead.")] = 10,
+    level: Annotated[float, Option(help="The chance that the loss stays below the value at risk.")] = 0.975,
+    shock: shared.Shock = None,
+    since: Annotated[
+        str | None, Option(metavar="DATE", help="Backtest from this day, beside classical methods.")
+    ] = None,
+    value: Annotated[float | None, Option(help="The portfolio's value, for holdings in weights.")] = None,
+    model: shared.Generator = None,
+    paths: Annotated[int, Option(help="Joint paths to draw.")] = 20_000,
+    seed: shared.Seed = 0,
+    options: ReadOptions = INFER,
+    overwrite: shared.Overwrite = False,
+) -> None:
+    """Give a portfolio's value at risk and expected shortfall, and test them."""
+    sl.risk(
+        prices, holdings, out, horizon=horizon, level=level, shock=",".join(shock or []), since=since, value=value,
+        model=model, paths=paths, seed=seed, options=options, overwrite=overwrite, show=True,
     )  # fmt: skip
     print(f"Report: {out / 'report.html'}")
 

@@ -45,6 +45,7 @@ Jumps = Annotated[
 Transfer = Annotated[bool, Option("--transfer", help="Use a model on another market, label or universe than its own.")]
 Editor = Annotated[str | None, Option(metavar="MODEL", help="An editor: a folder, a Hub id or editor-cn-2015.")]
 Generator = Annotated[str | None, Option(metavar="MODEL", help="A folder or Hub id. Default: the shipped generator.")]
+Shock = Annotated[list[str] | None, Option(metavar="SYMBOL=MOVE", help="A move by the last day, as in SPY=-20%.")]
 Settings = Annotated[
     list[str] | None,
     Option("--set", metavar="KEY=VALUE", help="Change a setting, as in max_windows=200000 or gru.layers=3."),

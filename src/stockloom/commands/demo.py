@@ -8,6 +8,7 @@ from arch.data import nasdaq, sp500
 
 from stockloom.commands.compare import compare
 from stockloom.commands.generate import generate
+from stockloom.commands.risk import risk
 from stockloom.factors.prepare import prepare
 from stockloom.factors.windows import sample_rows
 from stockloom.forecasters.ranking import rank
@@ -24,7 +25,7 @@ def real_indices() -> list[pd.DataFrame]:
 
 
 def demo(out: PathLike = "demo", overwrite: bool = False, show: bool = False) -> Path:
-    """Compare the arms on a simulated market, rank its last day, and draw paths of two real indices."""
+    """Compare the arms on a simulated market, rank its last day, and judge the risk of two real indices."""
     with OutputFolder(out, overwrite, kind="demo").writing() as folder:
         log.info("This market is simulated, with a planted signal. Its results say nothing about real stocks.")
         market = simulate_market(stocks=240, days=1200, signal=0.08)
@@ -54,7 +55,9 @@ def demo(out: PathLike = "demo", overwrite: bool = False, show: bool = False) ->
         if show:
             result.report.show()
         rank(next((folder / "compare" / "models").glob("*-gru-editor-0")), panel, folder / "scores.csv")
-        generate(real_indices(), folder / "generate", seed=0, joint=True, show=show)
+        generate(real_indices(), folder / "generate", seed=0, joint=True)
+        holdings = pd.DataFrame({"symbol": ["NASDAQ Composite", "S&P 500"], "weight": [1.0, -0.3]})
+        risk(real_indices(), holdings, folder / "risk", value=1e6, shock="S&P 500=-10%", since="2017-01-01", show=show)
         write_manifest(folder, "demo")
-    log.info("\nOpen %s and %s.", *(Path(out, name, "report.html") for name in ("compare", "generate")))
+    log.info("\nOpen %s, %s and %s.", *(Path(out, name, "report.html") for name in ("compare", "generate", "risk")))
     return Path(out, "compare", "report.html")

@@ -1,22 +1,26 @@
 """`stockloom generate` and `stockloom assess`."""
 
 import secrets
+from collections.abc import Mapping
 from typing import Any
 
 from stockloom.dates import Day
+from stockloom.generator.baselines import BASELINES
 from stockloom.generator.paths import PricePaths
 from stockloom.generator.pipeline import PriceGenerationPipeline
-from stockloom.generator.reading import read_histories
+from stockloom.generator.reading import describe_shock, read_histories, read_shock
 from stockloom.outputs import OutputFolder, PathLike
 from stockloom.prices.options import INFER, ReadOptions
 from stockloom.prices.sources import Source
 from stockloom.reports.generation import assessment_report, generation_report
 from stockloom.studies.assessment import assess_histories, recent_verdict
+from stockloom.studies.walk_forward import BASE, MODEL
+from stockloom.tail_risk.sources import own_sources
 
 Model = PathLike | PriceGenerationPipeline | None
 
 
-def _load(model: Model) -> PriceGenerationPipeline:
+def load_generator(model: Model) -> PriceGenerationPipeline:
     return model if isinstance(model, PriceGenerationPipeline) else PriceGenerationPipeline.from_pretrained(model)
 
 
@@ -29,6 +33,7 @@ def generate(
     paths: int = 1000,
     seed: int | None = None,
     joint: bool = False,
+    shock: Mapping[str, float] | str | None = None,
     market: str | None = None,
     jumps: Source = None,
     options: ReadOptions = INFER,
@@ -38,12 +43,15 @@ def generate(
     """Draw paths after each stock's last bar. `out` takes the paths, their quantiles and risk, and a report."""
     options = options.with_choices(market, jumps)
     folder = None if out is None else OutputFolder(out, overwrite, kind="paths", inputs=[prices, model, options.jumps])
-    pipeline = _load(model)
+    pipeline = load_generator(model)
     seed = secrets.randbits(31) if seed is None else seed
-    drawn = pipeline(prices, horizon, paths, seed, joint, options)
+    drawn = pipeline(prices, horizon, paths, seed, joint or None, options, shock=shock)
     if folder is not None:
         risk = drawn.risk()
-        results = {"verdict": recent_verdict(pipeline, drawn.histories), "seed": seed, "joint": joint}
+        verdict = recent_verdict(pipeline, drawn.histories) + drawn.omissions
+        if shock:
+            verdict.insert(0, f"These paths are a scenario, not a forecast: {describe_shock(read_shock(shock))}.")
+        results = {"verdict": verdict, "seed": seed, "joint": drawn.joint}
         results |= {"trained_until": pipeline.model.config.last_day, "risk": risk.to_dict("records")}
         results["findings"] = drawn.findings.to_json()
         report = generation_report(drawn, risk, results)
@@ -64,6 +72,7 @@ def assess(
     forecasts: int = 500,
     paths: int = 100,
     seed: int = 0,
+    sources: Mapping[str, Any] | None = None,
     market: str | None = None,
     jumps: Source = None,
     options: ReadOptions = INFER,
@@ -72,15 +81,17 @@ def assess(
 ) -> dict[str, Any]:
     """Walk forward from `since` beside the classical baselines, and return what `results.json` holds.
 
-    Likelihood covers every day. Paths are scored on `forecasts` random pairs of stock and day.
+    Likelihood covers every day. Paths are scored on `forecasts` random pairs of stock and day, on which your own
+    `sources` of paths, as in `risk`, are scored too.
     """
     options = options.with_choices(market, jumps)
     inputs = [prices, model, options.jumps]
     folder = None if out is None else OutputFolder(out, overwrite, kind="assessment", inputs=inputs)
-    pipeline = _load(model)
+    pipeline = load_generator(model)
     pipeline.first_unseen(since)
+    own = own_sources(sources, [MODEL, BASE, *BASELINES])
     stocks, findings = read_histories(prices, pipeline.model.encoding, options)
-    results, tables = assess_histories(pipeline, stocks, findings, since, max_stocks, forecasts, paths, seed)
+    results, tables = assess_histories(pipeline, stocks, findings, since, max_stocks, forecasts, paths, seed, own)
     report = assessment_report(results, tables)
     if folder is not None:
         with folder.writing() as partial:

@@ -49,6 +49,10 @@ class Recursion:
     def simulate(self, variances: np.ndarray, normals: np.ndarray) -> np.ndarray:
         """Log returns (starts, paths, days) from each start's first variance, in the order that `normals` gives."""
         shocks = np.interp(normals, _GRID, stats.t.ppf(special.ndtr(_GRID), self.freedom) * self._unit)
+        return self.filter(variances, shocks)
+
+    def filter(self, variances: np.ndarray, shocks: np.ndarray) -> np.ndarray:
+        """The same from `shocks` of unit variance, which are overwritten."""
         variance = variances[:, None]
         for day in range(shocks.shape[2]):
             shocks[..., day] *= np.sqrt(variance)

@@ -15,6 +15,8 @@ RETURN_ENCODINGS = ("returns", "bars")
 CLOSES = 3
 RANGES = 6
 WHOLE_BARS = 7  # characters in a day: `57,` and `57412,` and `574123,`
+# One model learns every width, so that a file with closes alone works too.
+SHARE_OF_WIDTH = {0: 1.0, CLOSES: 0.2, RANGES: 0.05, WHOLE_BARS: 0.75}
 WARM_UP = 15  # days that only start the running means
 VOLUME_RATE = 0.1
 MAX_MOVE = 3.0  # bounds a day's gap, wicks and change of volume, in logs
@@ -103,7 +105,7 @@ class PlainNumbers(Encoding):
         return {"close": self.signatures(tokens, width, within.shape[1])}
 
 
-def _bar_shape(history: History) -> np.ndarray:
+def bar_shape(history: History) -> np.ndarray:
     """Each day's opening gap and its two wicks, in logs. A missing or impossible part counts as none."""
     with np.errstate(all="ignore"):
         opens, high, low, close = (
@@ -114,27 +116,17 @@ def _bar_shape(history: History) -> np.ndarray:
     return np.column_stack([opens - close[:-1], np.nan_to_num(wicks, posinf=0).clip(min=0)]).clip(-0.5, 0.5)
 
 
-def _log_volume(history: History) -> np.ndarray:
-    """A day without a volume takes the last one there was."""
+def log_volume(history: History) -> np.ndarray:
+    """A day without a volume takes the last one there was, or else the first."""
     volume = history.values["volume"].astype(float)
-    last = np.maximum.accumulate(np.where(volume > 0, np.arange(len(volume)), 0))
+    last = np.maximum.accumulate(np.where(volume > 0, np.arange(len(volume)), np.argmax(volume > 0)))
     return np.log(np.where(volume[last] > 0, volume[last], 1))
 
 
 @dataclass
-class ScaledReturns(Encoding):
-    """Each log return, divided by its forecast scale and passed through a Student-t CDF, as two digits: `57,03,`.
+class DigitDays(Encoding):
+    """A day is two digits for its scaled return, a digit for each other part that the history has, and a comma."""
 
-    With `bars`, a digit each for the opening gap, the two wicks and the volume follows, where a history has them.
-    A model that gives all digits the same chance is exactly the classical model in `volatility`.
-    """
-
-    close_weights: list[list[float]] = field(default_factory=list)
-    bar_weights: list[list[float]] = field(default_factory=list)
-    gap_share: float = 0.3  # of the day's return that comes overnight
-    gap_scale: float = 0.35
-    wick_scale: float = 0.6
-    volume_scale: float = 0.35
     has_density = True
     min_days = 2 * WARM_UP
 
@@ -147,6 +139,28 @@ class ScaledReturns(Encoding):
         with_volume = "volume" in values and np.mean(values["volume"] > 0) > 0.9
         return [WHOLE_BARS] * bool(with_volume) + [RANGES, CLOSES]
 
+    def grammar(self, width: int) -> np.ndarray:
+        return fixed_width_grammar(width)
+
+    def signatures(self, tokens: np.ndarray, width: int, days: int | None = None) -> np.ndarray:
+        return (10.0 * tokens[:, ::width] + tokens[:, 1::width])[:, :days]
+
+
+@dataclass
+class ScaledReturns(DigitDays):
+    """Each log return, divided by its forecast scale and passed through a Student-t CDF, as two digits: `57,03,`.
+
+    With `bars`, a digit each for the opening gap, the two wicks and the volume follows, where a history has them.
+    A model that gives all digits the same chance is exactly the classical model in `volatility`.
+    """
+
+    close_weights: list[list[float]] = field(default_factory=list)
+    bar_weights: list[list[float]] = field(default_factory=list)
+    gap_share: float = 0.3  # of the day's return that comes overnight
+    gap_scale: float = 0.35
+    wick_scale: float = 0.6
+    volume_scale: float = 0.35
+
     def fit(self, histories: list[History], limit: int = 400_000) -> "ScaledReturns":
         """Fit the blends on days spread evenly over the histories."""
         stride = 1 + sum(map(len, histories)) // limit
@@ -156,7 +170,7 @@ class ScaledReturns(Encoding):
             returns = []
             for index, history in enumerate(histories):
                 if width in self.widths(history):
-                    sizes = volatility.day_sizes(history.returns, _bar_shape(history) if width > CLOSES else None)
+                    sizes = volatility.day_sizes(history.returns, bar_shape(history) if width > CLOSES else None)
                     days = np.arange(WARM_UP + index % stride, len(sizes), stride)
                     means.append(volatility.running_sizes(sizes)[days - 1])
                     returns.append(history.returns[days])
@@ -165,15 +179,12 @@ class ScaledReturns(Encoding):
         fitted.name = self.name if fitted.bar_weights else "returns"
         return fitted
 
-    def grammar(self, width: int) -> np.ndarray:
-        return fixed_width_grammar(width)
-
     def _weights(self, width: int) -> np.ndarray:
         return np.array(self.close_weights if width == CLOSES else self.bar_weights)
 
     def encode(self, history: History, width: int) -> Encoded:
         returns = history.returns
-        shape = _bar_shape(history) if width > CLOSES else None
+        shape = bar_shape(history) if width > CLOSES else None
         means = volatility.running_sizes(volatility.day_sizes(returns, shape))
         scales = volatility.blend(means, self._weights(width))[WARM_UP - 1 : -1]
         returns = returns[WARM_UP:]
@@ -185,7 +196,7 @@ class ScaledReturns(Encoding):
             uniforms.append(volatility.t_cdf((gap - self.gap_share * returns) / (self.gap_scale * scales)))
             uniforms += [-np.expm1(-wick / (self.wick_scale * scales)) for wick in (upper, lower)]
         if width == WHOLE_BARS:
-            volume = _log_volume(history)
+            volume = log_volume(history)
             usual = volatility.running_mean(volume, VOLUME_RATE)
             uniforms.append(volatility.t_cdf((volume[1:] - usual[:-1])[WARM_UP:] / self.volume_scale))
             state["volume"] = usual[WARM_UP + 1 :]
@@ -193,9 +204,6 @@ class ScaledReturns(Encoding):
         digits = [percent // 10, percent % 10, *((10 * u).astype(int).clip(0, 9) for u in uniforms)]
         tokens = np.stack([*digits, np.full(len(returns), COMMA)], 1).astype(np.uint8)
         return Encoded(tokens.ravel(), width, scales, returns, state)
-
-    def signatures(self, tokens: np.ndarray, width: int, days: int | None = None) -> np.ndarray:
-        return (10.0 * tokens[:, ::width] + tokens[:, 1::width])[:, :days]
 
     def decode(
         self, tokens: np.ndarray, width: int, state: dict[str, np.ndarray], within: np.ndarray
@@ -242,7 +250,6 @@ def why_unusable(history: History, encoding: Encoding) -> str | None:
     return None
 
 
-def require_density(encoding: Encoding) -> ScaledReturns:
-    if not isinstance(encoding, ScaledReturns):
-        raise InputError(f"The '{encoding.name}' encoding has no likelihood. Train with `--set encoding=bars`.")
-    return encoding
+def require_density(encoding: Encoding) -> None:
+    if not encoding.has_density:
+        raise InputError(f"The '{encoding.name}' encoding has no likelihood. Train with `--set encoding=days`.")

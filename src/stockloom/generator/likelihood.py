@@ -5,7 +5,7 @@ import pandas as pd
 import torch
 
 from stockloom.generator import volatility
-from stockloom.generator.encodings import WARM_UP, require_density
+from stockloom.generator.encodings import WARM_UP
 from stockloom.generator.history import History
 from stockloom.generator.model import PriceTransformer
 from stockloom.generator.sampling import prompt_length, stride_of
@@ -31,7 +31,7 @@ def _digit_chances(model: PriceTransformer, tokens: np.ndarray, width: int, firs
 
 def score_history(model: PriceTransformer, history: History, since: np.datetime64) -> pd.DataFrame | None:
     """For each day from `since`: the log density under the model and under its base, and the model's CDF (`pit`)."""
-    encoding = require_density(model.encoding)
+    encoding = model.encoding
     first = max(int(np.searchsorted(history.dates, since)), encoding.min_days)
     if first >= len(history):
         return None

@@ -10,17 +10,15 @@ from transformers import (
     AutoConfig,
     AutoModelForCausalLM,
     DynamicCache,
-    GenerationMixin,
-    LogitsProcessorList,
     PreTrainedConfig,
     PreTrainedModel,
 )
 from transformers.modeling_outputs import CausalLMOutputWithPast
 
 from stockloom.errors import InputError
-from stockloom.generator.encodings import CLOSES, make_encoding
+from stockloom.generator.encodings import make_encoding
 from stockloom.generator.shared_prompt import SharedPrompt
-from stockloom.generator.text import ALPHABET, COMMA, GrammarConstraint
+from stockloom.generator.text import ALPHABET, GrammarGenerationMixin
 
 # transformers renamed this field between the versions that we support.
 CACHE_FIELD = "cache" if "cache" in CausalLMOutputWithPast.__dataclass_fields__ else "past_key_values"
@@ -95,7 +93,7 @@ class Block(nn.Module):
         return hidden + self.dropout(self.feed_forward(self.feed_forward_norm(hidden)))
 
 
-class PriceTransformer(PreTrainedModel, GenerationMixin):
+class PriceTransformer(GrammarGenerationMixin, PreTrainedModel):
     config_class = PriceConfig
     _supports_sdpa = True
 
@@ -139,6 +137,7 @@ class PriceTransformer(PreTrainedModel, GenerationMixin):
         past_key_values: Any = None,
         labels: torch.Tensor | None = None,
         use_cache: bool | None = None,
+        output_hidden_states: bool | None = None,
         **kwargs: Any,
     ) -> CausalLMOutputWithPast:
         cache = past_key_values if cache is None else cache
@@ -166,20 +165,22 @@ class PriceTransformer(PreTrainedModel, GenerationMixin):
             turn = self._turn(positions)
         else:
             hidden = hidden + self.positions(positions)
+        states = [hidden]
         for block in self.blocks:
             hidden = block(hidden, turn, mask, cache)
+            states.append(hidden)
         logits = self.head(self.norm(hidden)).float()
         loss = None if labels is None else F.cross_entropy(logits[:, :-1].flatten(0, 1), labels[:, 1:].flatten())
-        return CausalLMOutputWithPast(loss=loss, logits=logits, **{CACHE_FIELD: cache})
+        return CausalLMOutputWithPast(
+            loss=loss,
+            logits=logits,
+            hidden_states=tuple(states) if output_hidden_states else None,
+            **{CACHE_FIELD: cache},
+        )
 
-    def generate(self, inputs: torch.Tensor | None = None, *args: Any, **kwargs: Any) -> Any:
-        """transformers' `generate`, held to the encoding's grammar. A day's width is read from the prompt."""
-        grammars = []
-        for row in kwargs["input_ids"] if inputs is None else inputs:
-            commas = [-1, *(row == COMMA).nonzero().flatten().tolist()]
-            grammars.append(self.encoding.grammar(commas[-1] - commas[-2] if len(commas) > 1 else CLOSES))
-        processors = LogitsProcessorList([GrammarConstraint(grammars), *(kwargs.pop("logits_processor", None) or [])])
-        return super().generate(inputs, *args, logits_processor=processors, **kwargs)
+    def days_read(self, width: int) -> int:
+        """At most how many past days a forecast depends on, beyond what the base remembers."""
+        return self.config.max_position_embeddings // width
 
 
 AutoConfig.register(PriceConfig.model_type, PriceConfig)

@@ -6,13 +6,27 @@ from functools import cached_property
 
 import numpy as np
 import pandas as pd
+import psutil
 
-from stockloom.errors import listing, require_range
+from stockloom.errors import InputError, listing, require_range
 from stockloom.generator.history import History
 from stockloom.metrics.paths import tail_risk
 from stockloom.prices.findings import Findings
 
 PORTFOLIO = "Equal-weighted portfolio"
+MAX_HORIZON = 2520
+MAX_PATHS = 1_000_000
+BYTES_PER_VALUE = 160  # five prices, their keys, and one copy of them in a table
+FEWEST_TAIL_PATHS = 1  # beyond a level, or there is no figure for it
+
+
+def require_memory(stocks: int, paths: int, horizon: int, bytes_per_value: int = BYTES_PER_VALUE) -> None:
+    needed = stocks * paths * horizon * bytes_per_value
+    if needed > (free := psutil.virtual_memory().available):
+        raise InputError(
+            f"{stocks:,} stocks × {paths:,} paths × {horizon:,} days need about {needed / 1e9:,.0f} GB of memory, and "
+            f"{free / 1e9:,.0f} GB are free. Ask for fewer paths, days or stocks."
+        )
 
 
 @dataclass
@@ -31,7 +45,13 @@ class PricePaths:
     def __repr__(self) -> str:
         _, paths, horizon = self.values["close"].shape
         heading = f"{paths:,} {'joint ' if self.joint else ''}paths of {horizon} days for {listing(self.symbols, 5)}."
-        return f"{heading}\n{self.risk([horizon]).to_string(index=False, max_rows=10, float_format='%.3f')}"
+        table = self.risk([horizon]).to_string(index=False, max_rows=10, float_format="%.3f")
+        return "\n".join([heading, table, *self.omissions])
+
+    @property
+    def omissions(self) -> list[str]:
+        """Sentences on the stocks that were left out, or that lack the last bar."""
+        return Findings(left_out=self.findings.left_out).sentences()
 
     @property
     def symbols(self) -> list[str]:
@@ -80,6 +100,9 @@ class PricePaths:
                 row = {"symbol": symbol, "horizon": int(horizon), "date": pd.Timestamp(date)}
                 row |= dict(zip(("q05", "median", "q95"), np.quantile(outcome, [0.05, 0.5, 0.95]), strict=True))
                 for level in (95, 99):
-                    row[f"var{level}"], row[f"es{level}"] = tail_risk(outcome, level / 100)
+                    has_tail = len(outcome) * (100 - level) >= 100 * FEWEST_TAIL_PATHS
+                    row[f"var{level}"], row[f"es{level}"] = (
+                        tail_risk(outcome, level / 100) if has_tail else (np.nan, np.nan)
+                    )
                 rows.append(row)
         return pd.DataFrame(rows)

@@ -1,33 +1,28 @@
 """Prices in, dated paths or likelihoods out."""
 
 import secrets
-from collections import Counter
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import psutil
 import torch
 from transformers import AutoModelForCausalLM, Pipeline
 from transformers.pipelines import PIPELINE_REGISTRY
 from transformers.utils import logging
 
 from stockloom.dates import Day, as_day, require_unseen
-from stockloom.errors import InputError, listing, require_range
-from stockloom.generator.copula import joint_uniforms
-from stockloom.generator.encodings import why_unusable
-from stockloom.generator.history import FIELDS, History
-from stockloom.generator.likelihood import LOOKBACK, score_history
-from stockloom.generator.model import PriceTransformer
-from stockloom.generator.paths import PricePaths
-from stockloom.generator.reading import keep_usable, read_histories, require_decided
-from stockloom.generator.sampling import Start, sample_paths
-from stockloom.generator.text import make_tokenizer
+from stockloom.errors import InputError, listing, require_known_keywords, require_range
+from stockloom.generator.engines import Request, engine_of
+from stockloom.generator.history import History, joint_future_days, own_future_days
+from stockloom.generator.networks import Network
+from stockloom.generator.paths import MAX_HORIZON, MAX_PATHS, PricePaths, require_memory
+from stockloom.generator.reading import current_histories, note_late_stocks, read_histories, read_shock, require_decided
+from stockloom.generator.text import ALPHABET, make_tokenizer
 from stockloom.hardware import own_random_streams
-from stockloom.hub import Pushable, locate, opening, take_hub_options, write_model_card
+from stockloom.hub import SHIPPED, Pushable, locate, opening, take_hub_options, write_model_card
 from stockloom.outputs import PathLike, require_same_kind
-from stockloom.prices.calendars import future_days
 from stockloom.prices.findings import Findings
 from stockloom.prices.options import INFER, ReadOptions
 from stockloom.prices.sources import Source
@@ -36,10 +31,40 @@ from stockloom.quiet import quietly
 from stockloom.weights import accept_weights
 
 SHIPPED_GENERATOR = "generator-daily"
-STALE_DAYS = 30
-MAX_HORIZON = 2520
-MAX_PATHS = 1_000_000
-BYTES_PER_VALUE = 160  # five prices, their keys, and one copy of them in a table
+READING = ("joint", "options", "market", "jumps")
+DRAWING = ("horizon", "num_paths", "seed", "shock")
+
+
+@dataclass
+class _Whole:
+    """A list of files is one source of prices, which transformers would take for a list of inputs."""
+
+    prices: Source
+
+
+@dataclass
+class _Batch:
+    stocks: list[History]
+    prompts: Any
+    joint: bool
+    findings: Findings
+    values: dict[str, np.ndarray] = field(default_factory=dict)
+
+
+def _dated(prices: Source, last_day_seen: str | None) -> Source:
+    """Closes that come without dates are taken to end today."""
+    is_numbers = isinstance(prices, list) and bool(prices) and isinstance(prices[0], float | int)
+    is_numbered = isinstance(prices, pd.Series) and isinstance(prices.index, pd.RangeIndex)
+    if not (is_numbers or is_numbered or isinstance(prices, np.ndarray | torch.Tensor)):
+        return prices
+    closes = np.asarray(prices, float)
+    if closes.ndim not in (1, 2) or not closes.size:
+        raise InputError(f"An array of closes must be (days,) or (days, stocks), not {closes.shape}.")
+    closes = closes.reshape(len(closes), -1)
+    days = pd.bdate_range(end=max(pd.Timestamp.now(), pd.Timestamp(last_day_seen or 0)), periods=len(closes))
+    names = [f"series {column:0{len(str(closes.shape[1]))}}" for column in range(closes.shape[1])]
+    symbols = np.repeat([str(prices.name)] if is_numbered and prices.name else names, len(closes))
+    return pd.DataFrame({"date": np.tile(days, closes.shape[1]), "symbol": symbols, "close": closes.T.ravel()})
 
 
 class PriceGenerationPipeline(Pushable, Pipeline):
@@ -59,7 +84,7 @@ class PriceGenerationPipeline(Pushable, Pipeline):
         hub_options = take_hub_options(options, ("device", "dtype"), "PriceGenerationPipeline.from_pretrained")
         folder, _ = locate(model or SHIPPED_GENERATOR, "generator", hub_options)
         with opening(folder), quietly(logging), own_random_streams():
-            network, report = PriceTransformer.from_pretrained(
+            network, report = AutoModelForCausalLM.from_pretrained(
                 folder, use_safetensors=True, output_loading_info=True, **options
             )
             if report["missing_keys"]:
@@ -68,7 +93,7 @@ class PriceGenerationPipeline(Pushable, Pipeline):
         return cls.of_model(network, device)
 
     @classmethod
-    def of_model(cls, model: PriceTransformer, device: Any = None) -> "PriceGenerationPipeline":
+    def of_model(cls, model: Network, device: Any = None) -> "PriceGenerationPipeline":
         device = device or ("cuda" if torch.cuda.is_available() else "cpu")
         return cls(model=model.eval(), tokenizer=make_tokenizer(), device=device)
 
@@ -84,78 +109,89 @@ class PriceGenerationPipeline(Pushable, Pipeline):
     def __call__(
         self,
         prices: Source,
+        horizon: int | None = None,
+        num_paths: int | None = None,
+        seed: int | None = None,
+        joint: bool | None = None,
+        options: ReadOptions | None = None,
+        **keywords: Any,
+    ) -> PricePaths:
+        """Draw paths after each stock's last bar. An argument left at None is the one that the pipeline was made with.
+
+        Args:
+            prices: any source of daily bars; or closes alone, as a Series or an array of (days,) or (days, stocks).
+            horizon: the trading days in a path; by default 20.
+            num_paths: by default 1,000.
+            seed: with one, a stock's paths do not depend on the other stocks, unless they are `joint`.
+            joint: draw the stocks as one market, so that they move together.
+            keywords: `shock`, such as `{"SPY": -0.2}`, gives those symbols just that return by the last day of joint
+                paths. `market` and `jumps` are as in `ReadOptions`.
+        """
+        given = {"horizon": horizon, "num_paths": num_paths, "seed": seed, "joint": joint, "options": options}
+        parameters = {name: value for name, value in (given | keywords).items() if value is not None}
+        require_known_keywords(parameters, [*READING, *DRAWING], "The pipeline")
+        return super().__call__(_Whole(prices), **parameters)
+
+    def _sanitize_parameters(self, **parameters: Any) -> tuple[dict[str, Any], ...]:
+        require_known_keywords(parameters, [*READING, *DRAWING], "The pipeline")
+        require_range("`--horizon`", parameters.get("horizon", 1), 1, MAX_HORIZON)
+        require_range("The number of paths", parameters.get("num_paths", 1), 1, MAX_PATHS)
+        require_range("`--seed`", parameters.get("seed") or 0, 0)
+        if parameters.get("shock"):
+            parameters["shock"] = read_shock(parameters["shock"])
+            if not parameters.setdefault("joint", True):
+                raise InputError("A shock reaches the other stocks only in joint paths. Pass `--joint`.")
+        reading, drawing = (
+            {name: parameters[name] for name in own if name in parameters} for own in (READING, DRAWING)
+        )
+        return reading, drawing, {}
+
+    def preprocess(
+        self,
+        inputs: "_Whole",
+        joint: bool = False,
+        options: ReadOptions = INFER,
+        market: str | None = None,
+        jumps: Source = None,
+    ) -> "_Batch":
+        """Read the prices, and write each stock's latest days in the tokenizer's characters."""
+        seen = self.model.config.last_day
+        stocks, findings = read_histories(
+            _dated(inputs.prices, seen), self.model.encoding, options.with_choices(market, jumps)
+        )
+        stocks = current_histories(self.model, stocks, findings)
+        if joint:
+            note_late_stocks(stocks, findings)
+        engine = engine_of(self.model)
+        # A token is a character, so one call gives the id of each. Tokenising a whole market would take seconds.
+        token_ids = np.array(self.tokenizer(ALPHABET)["input_ids"], np.uint8)
+        return _Batch(
+            stocks, engine.prompts([engine.read(history) for history in stocks], joint, token_ids), joint, findings
+        )
+
+    def _forward(
+        self,
+        batch: "_Batch",
         horizon: int = 20,
         num_paths: int = 1000,
         seed: int | None = None,
-        joint: bool = False,
-        options: ReadOptions = INFER,
-        *,
-        market: str | None = None,
-        jumps: Source = None,
-    ) -> PricePaths:
-        """Draw `num_paths` paths of `horizon` trading days after each stock's last bar.
+        shock: dict[str, float] | None = None,
+    ) -> "_Batch":
+        require_memory(len(batch.stocks), num_paths, horizon)
+        request = Request(horizon, num_paths, secrets.randbits(32) if seed is None else seed, batch.joint, shock)
+        with progress("Generating paths", len(batch.stocks) * num_paths) as advance:
+            batch.values = engine_of(self.model).draw(batch.prompts, request, advance)
+        return batch
 
-        With one `seed`, a stock's paths do not depend on the other stocks, unless `joint` correlates them.
-        `market` and `jumps` are as in `ReadOptions`.
-        """
-        require_range("`--horizon`", horizon, 1, MAX_HORIZON)
-        require_range("The number of paths", num_paths, 1, MAX_PATHS)
-        require_range("`--seed`", seed or 0, 0)
-        stocks, findings = self.preprocess(prices, joint, options.with_choices(market, jumps))
-        needed, free = len(stocks) * num_paths * horizon * BYTES_PER_VALUE, psutil.virtual_memory().available
-        if needed > free:
-            raise InputError(
-                f"{len(stocks):,} stocks × {num_paths:,} paths × {horizon:,} days need about {needed / 1e9:,.0f} GB of "
-                f"memory, and {free / 1e9:,.0f} GB are free. Ask for fewer paths, days or stocks."
-            )
-        drawn = self._forward(stocks, (num_paths, horizon), secrets.randbits(32) if seed is None else seed, joint)
-        return self.postprocess(stocks, drawn, joint, findings)
-
-    def _sanitize_parameters(self, **parameters: Any) -> tuple[dict[str, Any], ...]:
-        return {}, {}, {}
-
-    def preprocess(self, prices: Source, joint: bool, options: ReadOptions) -> tuple[list[History], Findings]:
-        stocks, findings = read_histories(prices, self.model.encoding, options)
-        seen = self.model.config.last_day
-        latest = max(history.dates[-1] for history in stocks)
-        require_unseen(latest + 1, seen)
-        current = latest if joint else max(as_day(seen or "0001-01-01"), latest - STALE_DAYS)
-        stale = [f"no bar since {history.dates[-1]}" if history.dates[-1] < current else None for history in stocks]
-        reasons = [
-            why_unusable(history, self.model.encoding) or why for history, why in zip(stocks, stale, strict=True)
-        ]
-        stocks = keep_usable(stocks, reasons, findings)
-        require_decided(self.model, stocks, since=None)
-        return stocks, findings
-
-    def _forward(self, stocks: list[History], shape: tuple[int, int], seed: int, joint: bool) -> dict[str, np.ndarray]:
-        encoding, values = self.model.encoding, dict[str, np.ndarray]()
-        together = joint_uniforms(stocks, shape, seed) if joint else None
-        with progress("Generating paths", len(stocks)) as advance:
-            for index, history in enumerate(stocks):
-                random = np.random.default_rng([seed, *history.symbol.encode()])
-                recent = history[-LOOKBACK:]
-                leading = next(together) if together else random.random(shape)
-                start = Start(encoding.encode(recent, encoding.widths(recent)[0]), None, leading, random)
-                for name, drawn in sample_paths(self.model, [start]).items():
-                    if name in FIELDS:
-                        if name not in values:
-                            values[name] = np.full((len(stocks), *shape), np.nan)
-                        values[name][index] = drawn[0]
-                advance()
-        return values
-
-    def postprocess(
-        self, stocks: list[History], values: dict[str, np.ndarray], joint: bool, findings: Findings
-    ) -> PricePaths:
-        horizon = values["close"].shape[2]
-        if joint:
-            exchange = Counter(history.exchange for history in stocks).most_common(1)[0][0]
-            recent = [history.dates[-400:] for history in stocks if history.exchange == exchange]
-            dates = [future_days(np.unique(np.concatenate(recent)), horizon, exchange)] * len(stocks)
-        else:
-            dates = [future_days(history.dates, horizon, history.exchange) for history in stocks]
-        return PricePaths(stocks, np.stack(dates), values, joint, findings)
+    def postprocess(self, batch: "_Batch") -> PricePaths:
+        """Date the paths."""
+        horizon = batch.values["close"].shape[2]
+        dates = (
+            [joint_future_days(batch.stocks, horizon)] * len(batch.stocks)
+            if batch.joint
+            else own_future_days(batch.stocks, horizon)
+        )
+        return PricePaths(batch.stocks, np.stack(dates), batch.values, batch.joint, batch.findings)
 
     def first_unseen(self, since: Day | None) -> np.datetime64:
         seen = self.model.config.last_day
@@ -163,11 +199,11 @@ class PriceGenerationPipeline(Pushable, Pipeline):
         require_unseen(first, seen)
         return first
 
-    def score(self, stocks: list[History], since: np.datetime64) -> pd.DataFrame:
+    def score(self, stocks: list[History], since: np.datetime64, joint: bool = True) -> pd.DataFrame:
         tables = []
         with progress("Scoring days", len(stocks)) as advance:
-            for history in stocks:
-                tables.append(score_history(self.model, history, since))
+            for table in engine_of(self.model).score(stocks, since, joint):
+                tables.append(table)
                 advance()
         if all(table is None for table in tables):
             raise InputError(
@@ -181,17 +217,26 @@ class PriceGenerationPipeline(Pushable, Pipeline):
         since: Day | None = None,
         options: ReadOptions = INFER,
         *,
+        joint: bool = True,
         market: str | None = None,
         jumps: Source = None,
     ) -> pd.DataFrame:
         """Date, symbol and the log density of that day's log return given the past, from `since` or the first day
-        that training did not see. `attrs["summary"]` says what was repaired."""
+        that training did not see. `attrs["summary"]` says what was repaired.
+
+        With `joint` and ten stocks or more, the past includes the state of their market, as it does for joint paths.
+        """
         first = self.first_unseen(since)
         stocks, findings = read_histories(prices, self.model.encoding, options.with_choices(market, jumps))
         require_decided(self.model, stocks, first)
-        table = self.score(stocks, first)[["date", "symbol", "log_density"]]
+        table = self.score(stocks, first, joint)[["date", "symbol", "log_density"]]
         table.attrs["summary"] = repr(findings)
         return table
 
 
-PIPELINE_REGISTRY.register_pipeline("price-generation", PriceGenerationPipeline, pt_model=AutoModelForCausalLM)
+PIPELINE_REGISTRY.register_pipeline(
+    "price-generation",
+    PriceGenerationPipeline,
+    pt_model=AutoModelForCausalLM,
+    default={"model": (str(SHIPPED / SHIPPED_GENERATOR), "main")},
+)

@@ -19,11 +19,10 @@ WITHOUT_FLOAT64 = ("mps",)
 
 @dataclass
 class Start:
-    """Where a stock's paths start: after its first `days` encoded days. `leading` (paths, horizon) is uniform, and
-    orders each day's outcome from worst to best; `random` gives the rest."""
+    """Where a stock's paths start: after its last encoded day. `leading` (paths, horizon) is uniform, and orders each
+    day's outcome from worst to best; `random` gives the rest."""
 
     encoded: Encoded
-    days: int | None
     leading: np.ndarray
     random: np.random.Generator
 
@@ -39,9 +38,8 @@ def prompt_length(model: PriceTransformer, width: int) -> int:
     return (model.config.max_position_embeddings - stride_of(model, width)) // unit * unit
 
 
-def prompt_of(model: PriceTransformer, encoded: Encoded, days: int | None) -> np.ndarray:
-    tokens = encoded.tokens if days is None else encoded.tokens[: days * encoded.width]
-    return tokens[-prompt_length(model, encoded.width) :]
+def prompt_of(model: PriceTransformer, encoded: Encoded) -> np.ndarray:
+    return encoded.tokens[-prompt_length(model, encoded.width) :]
 
 
 def _read_prompts(
@@ -127,7 +125,7 @@ def sample_paths(model: PriceTransformer, starts: Sequence[Start], untrained: bo
     width = starts[0].encoded.width
     (paths, horizon) = starts[0].leading.shape
     characters = horizon * (width or len(model.encoding.grammar(0)))
-    prompts = np.stack([prompt_of(model, start.encoded, start.days) for start in starts])
+    prompts = np.stack([prompt_of(model, start.encoded) for start in starts])
     at_once = max(rows_at_once(model, width, characters) // len(starts), 1)
     pieces = []
     for first in range(0, paths, at_once):
@@ -143,7 +141,7 @@ def sample_paths(model: PriceTransformer, starts: Sequence[Start], untrained: bo
         else:
             tokens = sample_tokens(model, prompts, width, leading, others)
         state = {
-            name: np.stack([start.encoded.state[name][(start.days or 0) - 1] for start in starts]).repeat(count, 0)
+            name: np.stack([start.encoded.state[name][-1] for start in starts]).repeat(count, 0)
             for name in starts[0].encoded.state
         }
         piece = model.encoding.decode(tokens, width, state, within)

@@ -10,7 +10,7 @@ from stockloom.settings import Count, Dropout, NonNegative, Positive, Settings
 class GeneratorArchitecture(Settings):
     """What fine-tuning keeps of its parent."""
 
-    encoding: Literal["bars", "returns", "integers", "rounded", "raw"]
+    encoding: Literal["days", "bars", "returns", "integers", "rounded", "raw"]
     width: Count
     layers: Count
     heads: Count
@@ -23,6 +23,8 @@ class GeneratorArchitecture(Settings):
         head_size = self.width // self.heads
         if head_size == 0:
             raise ValueError(f"width={self.width} is less than heads={self.heads}.")
+        if self.rotary and self.encoding == "days":
+            raise ValueError("The encoding 'days' has a bias for each distance in place of rotary positions.")
         if self.rotary and head_size % 2:
             raise ValueError("Rotary positions need an even head size, width // heads.")
         return self

@@ -1,9 +1,11 @@
 """The 13 characters, their tokenizer, and the grammars that keep every number well formed."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers
-from transformers import LogitsProcessor, PreTrainedTokenizerFast
+from transformers import GenerationMixin, LogitsProcessor, LogitsProcessorList, PreTrainedTokenizerFast
 
 from stockloom.errors import InputError
 
@@ -12,6 +14,7 @@ COMMA = 10
 POINT = 11
 SPACE = 12
 FORBIDDEN = -1
+SHORTEST_DAY = 3
 _CHARACTERS = np.frombuffer(ALPHABET.encode(), np.uint8)
 
 
@@ -21,7 +24,13 @@ def make_tokenizer() -> PreTrainedTokenizerFast:
     core.pre_tokenizer = pre_tokenizers.Split(Regex(r"[\s\S]"), "isolated")
     core.decoder = decoders.Fuse()
     names = ["input_ids", "attention_mask"]
-    return PreTrainedTokenizerFast(tokenizer_object=core, clean_up_tokenization_spaces=False, model_input_names=names)
+    return PreTrainedTokenizerFast(
+        tokenizer_object=core,
+        clean_up_tokenization_spaces=False,
+        model_input_names=names,
+        pad_token=" ",
+        padding_side="left",
+    )
 
 
 def to_tokens(text: str) -> np.ndarray:
@@ -80,3 +89,21 @@ class GrammarConstraint(LogitsProcessor):
         rows = zip(grammars, input_ids[:, -64:].tolist(), strict=True)
         forbidden = np.stack([grammar[self._state(grammar, tokens)] == FORBIDDEN for grammar, tokens in rows])
         return scores.masked_fill(torch.from_numpy(forbidden).to(scores.device), -torch.inf)
+
+
+class GrammarGenerationMixin(GenerationMixin):
+    """For a model with an `encoding`. transformers tells by this name that such a model can generate."""
+
+    encoding: Any
+
+    def generate(self, inputs: torch.Tensor | None = None, *args: Any, **kwargs: Any) -> Any:
+        """transformers' `generate`, held to the encoding's grammar. A day's width is read from the prompt."""
+        prompts = kwargs["input_ids"] if inputs is None else inputs
+        masks = kwargs.get("attention_mask")
+        grammars = []
+        for row, prompt in enumerate(prompts):
+            text = prompt if masks is None else prompt[masks[row].bool()]
+            commas = [-1, *(text == COMMA).nonzero().flatten().tolist()]
+            grammars.append(self.encoding.grammar(commas[-1] - commas[-2] if len(commas) > 1 else SHORTEST_DAY))
+        processors = LogitsProcessorList([GrammarConstraint(grammars), *(kwargs.pop("logits_processor", None) or [])])
+        return super().generate(inputs, *args, logits_processor=processors, **kwargs)

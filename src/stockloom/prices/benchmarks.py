@@ -23,6 +23,11 @@ INDEX_OF_UNIVERSE = {
 LARGEST_FALL_OF_AN_INDEX = -0.23  # beyond that of 1987, which looks much like a 5-for-4 split
 
 
+def is_benchmark(symbol: str) -> bool:
+    """Whether this is an index, or a fund that commonly stands for one."""
+    return is_index(symbol) or any(symbol in names for names in INDEX_OF_UNIVERSE.values())
+
+
 def _closes(bars: DatedTable) -> pd.DataFrame:
     return pd.DataFrame(bars.matrix("close"), bars.calendar.astype("M8[ns]"), bars.symbols)
 

@@ -52,7 +52,7 @@ def generation_report(paths: PricePaths, risk: pd.DataFrame, results: dict[str, 
         else " Stocks are drawn independently: use --joint for a portfolio."
     )
     about = (
-        f"{count:,} paths of {horizon} trading days, seed {results['seed']}, from a model trained until "
+        f"{count:,} paths to trading day {horizon}, seed {results['seed']}, from a model trained until "
         f"{results['trained_until']}.{together}"
     )
     shown = f" The first {CHARTS} stocks are drawn." if stocks > CHARTS else ""
@@ -98,10 +98,17 @@ def _likelihood_sections(results: dict[str, Any], days: pd.DataFrame) -> list[Se
     rows = [
         [row["model"], figure(row["log_density"], ".4f")]
         + [spell(row[key]) if key in row else "" for key in ("gain", "gain_on_ordinary_days")]
-        + [_coverage(row)]
+        + [_coverage(row), figure(row["below_1%"]["mean"], ".2%")]
         for row in results["likelihood"]
     ]
-    columns = ["Model", "Log density", "Generator's gain [95%]", "On ordinary days", "Covered by 50 / 80 / 95%"]
+    columns = [
+        "Model",
+        "Log density",
+        "Generator's gain [95%]",
+        "On ordinary days",
+        "Covered by 50 / 80 / 95%",
+        "Past the 99% VaR",
+    ]
     text = (
         "Nats a day, of every unseen day's log return. Ordinary days leave out unchanged closes and price "
         "limits, where a pile-up flatters any density."

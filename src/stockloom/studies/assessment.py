@@ -1,5 +1,6 @@
 """Whether a generator's forecasts can be trusted: its scores beside the baselines'."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,13 @@ from stockloom.metrics.significance import BLOCK_DAYS, Estimate, estimate_mean
 from stockloom.prices.findings import Findings
 from stockloom.prices.limits import LIMIT_SLACK, price_limits
 from stockloom.progress import log, progress
-from stockloom.studies.assessment_verdict import COPY_DAYS, assessment_verdict, coverage_sentence, gain_sentence
+from stockloom.studies.assessment_verdict import (
+    COPY_DAYS,
+    assessment_verdict,
+    coverage_sentence,
+    gain_sentence,
+    tail_sentence,
+)
 from stockloom.studies.walk_forward import (
     BASE,
     LONGEST,
@@ -28,6 +35,7 @@ from stockloom.studies.walk_forward import (
     forecast,
     paired_densities,
 )
+from stockloom.tail_risk.sources import PathSource
 
 RECENT_DAYS = 500
 
@@ -64,6 +72,7 @@ def likelihood_rows(days: pd.DataFrame, names: list[str], stocks: list[History])
         row["coverage"] = {
             f"{level:.0%}": mean_by_date(hit, days["date"], calendar, len(INTERVALS)) for level, hit in inside.items()
         }
+        row["below_1%"] = mean_by_date(days[f"pit {name}"] < 0.01, days["date"], calendar)
         if name != MODEL:
             for key, part in (("gain", days), ("gain_on_ordinary_days", ordinary)):
                 row[key] = mean_by_date(part[MODEL] - part[name], part["date"], calendar, len(names) - 1)
@@ -125,6 +134,12 @@ def copied_share(
     }
 
 
+def _leverage(stretches: np.ndarray, first_days: np.ndarray, calendar: np.ndarray) -> Estimate:
+    """The correlation of a return with the next day's size, as a mean over stretches, so that it has an interval."""
+    moves, sizes = ((part - part.mean()) / part.std() for part in (stretches[:, :-1], np.abs(stretches[:, 1:])))
+    return mean_by_date((moves * sizes).mean(1), pd.Series(first_days), calendar, block=2 * BLOCK_DAYS)
+
+
 def _spread(stocks: list[History], count: int) -> list[History]:
     return [stocks[index] for index in np.linspace(0, len(stocks) - 1, min(count, len(stocks))).astype(int)]
 
@@ -138,6 +153,7 @@ def assess_histories(
     forecasts: int,
     paths: int,
     seed: int,
+    sources: Mapping[str, PathSource],
 ) -> tuple[dict[str, Any], dict[str, pd.DataFrame]]:
     """The results of `stockloom assess`, and its tables."""
     for name, value, least in (("max-stocks", max_stocks, 1), ("forecasts", forecasts, 10), ("paths", paths, 40)):
@@ -170,7 +186,7 @@ def assess_histories(
         tables["likelihood"] = paired_densities(pipeline.score(chosen, first), fitted)
         likelihood = likelihood_rows(tables["likelihood"], [MODEL, BASE, *BASELINES], chosen)
     origins = choose_origins(fitted, forecasts, seed)
-    drawn = forecast(pipeline.model, fitted, origins, paths, seed)
+    drawn = forecast(pipeline.model, fitted, origins, paths, seed, sources)
     calendar = np.unique(np.concatenate([stock.history.dates[stock.year_of_day >= 0] for stock in fitted])).astype(
         "M8[ns]"
     )
@@ -184,8 +200,10 @@ def assess_histories(
         "trained_until": pipeline.model.config.last_day,
     }
     facts = {name: stylized_facts(drawn.returns[name]) for name in ("real", MODEL, "GJR-GARCH-t", "random walk")}
+    leverage = _leverage(drawn.returns["real"], drawn.first_days, calendar)
     results = {
-        "verdict": assessment_verdict(likelihood, rows, copies),
+        "verdict": assessment_verdict(likelihood, rows, copies, facts[MODEL]["leverage"], leverage),
+        "real_leverage": leverage,
         "setup": setup,
         "likelihood": likelihood,
         "paths": rows,
@@ -217,6 +235,7 @@ def recent_verdict(pipeline: PriceGenerationPipeline, stocks: list[History]) -> 
     when = f"One day ahead, on {days['date'].nunique()} recent days that it never saw"
     return [
         coverage_sentence(own["coverage"], when),
+        tail_sentence(own["below_1%"]),
         gain_sentence(ewma, "a Gaussian EWMA forecast"),
         gain_sentence(base, "its own untrained base, a classical model with fat tails"),
         advice,

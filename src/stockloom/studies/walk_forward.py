@@ -1,29 +1,30 @@
 """The generator and its baselines, forecasting the same unseen days from the same past."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from itertools import islice
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
 from stockloom.generator.baselines import BASELINES, MAX_FIT_DAYS, MIN_FIT_DAYS, Recursion, fit_baseline
-from stockloom.generator.encodings import WARM_UP
+from stockloom.generator.daily.sampling import Chance
+from stockloom.generator.engines import Engine, engine_of
 from stockloom.generator.history import History
-from stockloom.generator.likelihood import LOOKBACK
-from stockloom.generator.model import PriceTransformer
-from stockloom.generator.sampling import Start, prompt_of, rows_at_once, sample_paths
+from stockloom.generator.networks import Network
 from stockloom.metrics import paths as metrics
 from stockloom.progress import progress
+from stockloom.tail_risk.sources import PathSource
 
 MODEL = "generator"
 BASE = "untrained base"
 HORIZONS = (1, 5, 20)
 LONGEST = max(HORIZONS)
 KEPT_PATHS = 10  # of each forecast, for the statistics of whole paths
-RAW_PROMPT_DAYS = 400  # more than fit in the context of a model of raw prices
-RAW_DAY_CHARACTERS = 30  # at most, for such a model's day
+BATCH_PATHS = 8192
 Returns = dict[str, np.ndarray]  # by model
 
 
@@ -80,19 +81,27 @@ class Forecasts:
     scores: pd.DataFrame
     returns: dict[str, np.ndarray]
     signatures: np.ndarray
+    first_days: np.ndarray
 
 
 @dataclass(frozen=True)
 class Origin:
-    """One forecast: a stock, the first day that is predicted, and where the generator starts from."""
+    """One forecast: a stock, the first day that is predicted, and the history before it as the generator read it."""
 
     stock: FittedStock
     day: int
-    start: Start
+    read: Any
+    chance: Chance
 
     def log_closes(self) -> np.ndarray:
         """The last known one, and then those of the horizon."""
         return np.log(self.stock.history.close[self.day - 1 : self.day + LONGEST].astype(float))
+
+    def returns_from(self, source: PathSource, paths: int, seed: int) -> np.ndarray:
+        """Log returns (paths, days)."""
+        past = self.stock.history[: self.day]
+        growth = source.prepare([past], past.dates[-1])(past.dates[-1], LONGEST, paths, seed)
+        return np.diff(np.log(growth[0].clip(1e-6)), prepend=0)
 
     def usual_move(self) -> float:
         return max(np.sqrt(self.stock.variances["EWMA"][self.day]), 1e-4)
@@ -103,40 +112,18 @@ class Origin:
         return fit.simulate(self.stock.variances[name][[self.day]], normals[None])[0]
 
 
-def _starts(model: PriceTransformer, stock: FittedStock, days: np.ndarray, paths: int, seed: int) -> Iterator[Start]:
-    """Where paths start for each of `days`, the first day that they predict."""
-    encoding = model.encoding
-    history = stock.history
-    first = int(np.argmax(stock.year_of_day >= 0))
-    skipped = max(first - LOOKBACK, 0)
-    if encoding.has_density:
-        encoded = encoding.encode(history[skipped:], encoding.widths(history[:first])[0])
-    for day in days.tolist():
-        random = np.random.default_rng([seed, day, *history.symbol.encode()])
-        leading = random.random((paths, LONGEST))
-        if encoding.has_density:
-            yield Start(encoded, day - skipped - WARM_UP - 1, leading, random)
-        else:
-            yield Start(encoding.encode(history[max(day - RAW_PROMPT_DAYS, 0) : day], 0), None, leading, random)
-
-
-def _batches(
-    model: PriceTransformer, stocks: list[FittedStock], origins: np.ndarray, paths: int, seed: int
-) -> Iterator[list[Origin]]:
-    """Forecasts that can be sampled together, as their prompts have one shape."""
-    waiting = defaultdict(list)
+def _origins(engine: Engine, stocks: list[FittedStock], pairs: np.ndarray, paths: int, seed: int) -> Iterator[Origin]:
     for index, stock in enumerate(stocks):
-        days = origins[origins[:, 0] == index, 1]
-        if not len(days):
+        days = pairs[pairs[:, 0] == index, 1].tolist()
+        if not days:
             continue
-        for day, start in zip(days, _starts(model, stock, days, paths, seed), strict=True):
-            width = start.encoded.width
-            shape = (width, len(prompt_of(model, start.encoded, start.days)))
-            waiting[shape].append(Origin(stock, day, start))
-            most_rows = rows_at_once(model, width, LONGEST * (width or RAW_DAY_CHARACTERS))
-            if (len(waiting[shape]) + 1) * paths > most_rows:
-                yield waiting.pop(shape)
-    yield from waiting.values()
+        history = stock.history
+        read = engine.read(history, history.dates[int(np.argmax(stock.year_of_day >= 0)) - 1])
+        for day in days:
+            random = np.random.default_rng([seed, day, *history.symbol.encode()])
+            yield Origin(
+                stock, day, engine.cut(read, history.dates[day - 1]), Chance(random, random.random((paths, LONGEST)))
+            )
 
 
 def choose_origins(stocks: list[FittedStock], count: int, seed: int) -> np.ndarray:
@@ -152,14 +139,15 @@ def _log_returns(drawn_closes: np.ndarray, last_log_closes: np.ndarray) -> np.nd
     return np.diff(np.log(drawn_closes.clip(1e-6 * np.exp(last))) - last, prepend=0)
 
 
-def _draw(model: PriceTransformer, batch: list[Origin], last_log_closes: np.ndarray) -> tuple[Returns, np.ndarray]:
+def _draw(engine: Engine, batch: list[Origin], last_log_closes: np.ndarray) -> tuple[Returns, np.ndarray]:
     """Each model's log returns (forecasts, paths, days), and the signatures of the generator's days."""
-    starts = [origin.start for origin in batch]
-    drawn = sample_paths(model, starts)
+    stocks = [origin.read for origin in batch]
+    chances = [origin.chance for origin in batch]
+    drawn = engine.draw_each(stocks, chances, untrained=False)
     returns = {MODEL: _log_returns(drawn["close"], last_log_closes)}
-    if model.encoding.has_density:
-        returns[BASE] = _log_returns(sample_paths(model, starts, untrained=True)["close"], last_log_closes)
-    normals = special.ndtri(np.stack([start.leading for start in starts]).clip(1e-9))
+    if engine.model.encoding.has_density:
+        returns[BASE] = _log_returns(engine.draw_each(stocks, chances, untrained=True)["close"], last_log_closes)
+    normals = special.ndtri(np.array([chance.leading for chance in chances]).clip(1e-9))
     for name in BASELINES:
         returns[name] = np.stack([
             origin.baseline_returns(name, own) for origin, own in zip(batch, normals, strict=True)
@@ -187,17 +175,26 @@ def _scores(name: str, returns: np.ndarray, batch: list[Origin], log_closes: np.
 
 
 def forecast(
-    model: PriceTransformer, stocks: list[FittedStock], origins: np.ndarray, paths: int, seed: int
+    model: Network,
+    stocks: list[FittedStock],
+    origins: np.ndarray,
+    paths: int,
+    seed: int,
+    sources: Mapping[str, PathSource],
 ) -> Forecasts:
-    """Every model draws the same number of paths from the same uniforms, so sampling noise favours none."""
+    """Every model draws as many paths, and all but `sources` from the same uniforms, so sampling noise favours none."""
+    engine = engine_of(model)
+    waiting = _origins(engine, stocks, origins, paths, seed)
     tables: list[pd.DataFrame] = []
     kept_signatures = []
     kept_returns = defaultdict(list)
     with progress("Forecasting", len(origins)) as advance:
-        for batch in _batches(model, stocks, origins, paths, seed):
+        while batch := list(islice(waiting, max(BATCH_PATHS // paths, 1))):
             log_closes = np.stack([origin.log_closes() for origin in batch])
             usual_moves = np.array([[origin.usual_move()] for origin in batch])
-            returns_by_model, signatures = _draw(model, batch, log_closes[:, 0])
+            returns_by_model, signatures = _draw(engine, batch, log_closes[:, 0])
+            for name, source in sources.items():
+                returns_by_model[name] = np.stack([origin.returns_from(source, paths, seed) for origin in batch])
             kept_signatures.append(signatures[:, :KEPT_PATHS].reshape(-1, LONGEST))
             kept_returns["real"].append(np.diff(log_closes) / usual_moves)
             for name, returns in returns_by_model.items():
@@ -208,4 +205,5 @@ def forecast(
         scores=pd.concat(tables, ignore_index=True),
         returns={name: np.concatenate(parts) for name, parts in kept_returns.items()},
         signatures=np.concatenate(kept_signatures),
+        first_days=np.array([stocks[stock].history.dates[day] for stock, day in origins], "M8[ns]"),
     )

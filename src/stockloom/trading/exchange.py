@@ -80,8 +80,6 @@ class Exchange:
         for rates, rate in zip((fees.buy, fees.sell, fees.borrow), chosen, strict=True):
             if rate is not None:
                 rates[:] = rate
-        if not quotes.has(strategy.trade_at):
-            raise InputError("`--trade-at open` needs prices with an open column.")
         self.adjusted_prices = quotes.field(strategy.trade_at)
         self.prices = np.where(self.adjusted_prices > 0, self.adjusted_prices / quotes.factor, quotes.quoted_close)
         self.blocks = rules.blocks(quotes, self.adjusted_prices)

@@ -1,10 +1,12 @@
 """All that a portfolio is made from but the scores. `backtest`, `rank` and `compare` each build one."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
+from stockloom.errors import InputError
 from stockloom.prices.dated import DatedTable
 from stockloom.prices.symbols import match_symbols
 from stockloom.trading.exchange import Exchange
@@ -53,9 +55,15 @@ class Market:
         self.first = int(first - start)
         self.last = int(last - start)
         self.quotes = Quotes(bars, kept, slice(start, last + 1 + days_after))
-        self.exchange = Exchange(self.quotes, rules, strategy)
+        self.rules = rules
+        if not self.quotes.has(strategy.trade_at):
+            raise InputError("`--trade-at open` needs prices with an open column.")
         self.styles = Styles(self.quotes, [data.sectors[stock] for stock in stocks])
         self.index = None if snapshots is None else drift(snapshots, self.quotes, self.first)
+
+    @cached_property
+    def exchange(self) -> Exchange:
+        return Exchange(self.quotes, self.rules, self.strategy)
 
     @property
     def days_a_year(self) -> int:
@@ -71,7 +79,7 @@ class Market:
         often = f"every {strategy.rebalance} days" if strategy.rebalance > 1 else "daily"
         parts = [
             f"{often} at the next {strategy.trade_at}",
-            f"market {' and '.join(sorted(set(self.quotes.markets)))}, {self.exchange.rules.describe(self.quotes)}",
+            f"market {' and '.join(sorted(set(self.quotes.markets)))}, {self.rules.describe(self.quotes)}",
             f"costs {span(fees.buy)} to buy and {span(fees.sell[self.first : self.last + 1])} to sell",
         ]
         if strategy.slippage:

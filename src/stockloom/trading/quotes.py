@@ -33,13 +33,16 @@ class Quotes:
         self._rows = np.flatnonzero((bars.slot >= slots.start) & (bars.slot < slots.stop) & (columns >= 0))
         self._places = (bars.slot[self._rows] - slots.start).astype(int) * len(stocks) + columns[self._rows]
         self._rows_before = bars.latest_rows(stocks, np.full(len(stocks), self.days[0] - 1))
-        self.close = self.field("close")
+        self.close = self._matrix("close")
 
     def has(self, name: str) -> bool:
         return name in self.bars.values
 
     def field(self, name: str) -> np.ndarray:
         """A column of the bars, with NaN where there is no bar or no such column."""
+        return self.close if name == "close" else self._matrix(name)
+
+    def _matrix(self, name: str) -> np.ndarray:
         matrix = np.full((len(self.days), len(self.stocks)), np.nan)
         if self.has(name):
             matrix.ravel()[self._places] = self.bars[name][self._rows]
@@ -90,7 +93,10 @@ class Quotes:
     @cached_property
     def is_undecided(self) -> np.ndarray:
         """Where a jump may be a split as well as a real move."""
-        return self.field("undecided") == 1
+        is_undecided = np.zeros(self.close.shape, bool)
+        if self.has("undecided"):
+            is_undecided.ravel()[self._places] = self.bars["undecided"][self._rows]
+        return is_undecided
 
     @cached_property
     def sure_change(self) -> np.ndarray:

@@ -1,0 +1,1 @@
+"""A portfolio's value at risk and expected shortfall, from any source of paths."""
