@@ -1,5 +1,6 @@
 """The peers' side of each benchmark. It runs in their own environment and never imports stockloom."""
 
+import json
 import logging
 import os
 import warnings
@@ -171,6 +172,18 @@ def qlib_backtest(folder, top):
     report[["return", "cost", "turnover"]].rename_axis("date").reset_index().to_parquet(
         folder / "qlib-backtest.parquet"
     )
+    return seconds
+
+
+def qlib_formulas(folder, name):
+    calendar = start_qlib(folder)
+    from qlib.data import D
+
+    formulas = json.loads((folder / f"{name}.json").read_text())
+    fields = list(formulas.values())
+    seconds, table = best_of(1, lambda: D.features(D.instruments("all"), fields, calendar[0], calendar[-1]))
+    table = table.set_axis(list(formulas), axis=1).rename_axis(["symbol", "date"]).reset_index()
+    table.head(20_000).astype(dict.fromkeys(formulas, "f4")).to_parquet(folder / f"qlib-{name}.parquet")
     return seconds
 
 

@@ -11,6 +11,8 @@ _MODULE_OF = {
     "download": "prices.download",
     "simulate_market": "prices.simulate",
     "alpha158": "factors.alpha158",
+    "formulas": "factors.formulas",
+    "screen": "commands.screen",
     "prepare": "factors.prepare",
     "load_panel": "factors.panel",
     "FactorEditPipeline": "editor.pipeline",

@@ -74,7 +74,11 @@ def test_a_shock_moves_each_stock_by_its_beta(world, generator, horizon):
 def test_shares_and_weights_agree_and_the_parts_add_up(world, generator):
     closes = world[0][-100:]
     shares = pd.DataFrame(
-        {"symbol": [*SYMBOLS[:3], "Cash"], "shares": [300, 200, 100, 5000], "side": ["long", "long", "short", "long"]}
+        {
+            "symbol": [*SYMBOLS[:3], "Cash"],
+            "shares": [300, 200, 100, 5000],
+            "side": ["long", "long", "Short Sale", None],
+        }
     )
     values = np.array([300, 200, -100]) * closes.iloc[-1, :3].to_numpy()
     capital = values.sum() + 5000
@@ -83,6 +87,19 @@ def test_shares_and_weights_agree_and_the_parts_add_up(world, generator):
     by_weights = sl.risk(closes, weights, model=generator, paths=4000, value=capital)
     assert by_shares.es == pytest.approx(by_weights.es) and by_shares.results["capital"] == pytest.approx(capital)
     assert by_shares.positions[["var_part", "es_part"]].sum().tolist() == pytest.approx([by_shares.var, by_shares.es])
+
+
+def test_a_late_holding_is_named_and_an_unclear_one_refused(world, generator):
+    closes = world[0][-100:]
+    late = sl.risk(closes.assign(S00=closes["S00"][:-5]), book(1)[:1], model=generator, paths=800, horizon=1)
+    assert "no bar on 2018-11-02 (1): S00" in late.verdict
+    for columns, message in (
+        ({"weight": [4, -4]}, "percentages"),
+        ({"shares": 1, "side": ["long", "hedge"]}, "neither long nor short"),
+        ({"symbol": ["S00", "Cash"], "shares": [1, None]}, "Cash has neither"),
+    ):
+        with pytest.raises(sl.InputError, match=message):
+            sl.risk(closes, pd.DataFrame({"symbol": SYMBOLS[:2]} | columns), model=generator)
 
 
 def test_the_sampling_errors_are_those_seen_over_seeds():

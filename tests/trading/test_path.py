@@ -96,6 +96,10 @@ def test_the_users_own_corrections_and_cash_are_respected(forecaster_folder, pri
     )
     again = sl.rank(model, prices[prices["date"] < "2016-12-30"], holdings=first.holdings, top=4)
     pd.testing.assert_frame_equal(again.orders, first.orders)
+    tidied, usual = (sl.rank(model, prices, holdings=own, top=4) for own in (first.holdings[::-1], first.holdings))
+    pd.testing.assert_frame_equal(tidied.holdings, usual.holdings)
+    shorter = sl.rank(model, prices, holdings=first.holdings[1:], top=4).holdings
+    assert shorter["shares_before"].iloc[-1] == pytest.approx(first.holdings["shares"].iloc[-1])
     corrected = first.holdings.assign(shares=[7, 0, 0, 0, 500.0])
     before = sl.rank(model, prices, holdings=corrected, top=4).holdings.set_index("symbol")["shares_before"]
     assert before[before != 0].to_dict() == {first.holdings["symbol"][0]: 7, "(cash)": 500}
@@ -137,6 +141,18 @@ def test_the_default_turnover_falls_with_costs_and_with_the_horizon(market):
 
     assert turnover(drop=15) > turnover(buy_cost=0, sell_cost=0) > 1.3 * turnover(slippage=0.003)
     assert turnover(horizon=3, buy_cost=0, sell_cost=0) > 1.3 * turnover(horizon=20, buy_cost=0, sell_cost=0)
+
+
+def test_sparse_scores_are_not_throttled_and_a_thin_day_or_a_tiny_account_is_named(market, scores):
+    monthly = market.truth[market.truth["date"].isin(np.unique(market.truth["date"])[::21])]
+    assert "drop up to 10 " in repr(result := sl.backtest(monthly, market.prices, top=10)) and "every 21" in repr(
+        result
+    )
+    thin = scores[(scores["date"] != "2016-11-15") | (scores["symbol"] < "SIM0005")]
+    assert "2016-11-15" not in set(
+        sl.backtest(thin, market.prices, tracking_error=0.04).trades["signal_date"].astype(str)
+    )
+    assert "too small" in repr(sl.backtest(scores, market.prices, market="cn", cash=100, top=5))
 
 
 def test_the_analysis_is_the_plain_one_and_neutralising_removes_a_sector_bet(market):

@@ -11,6 +11,7 @@ from stockloom.cli.reading import reads_prices
 from stockloom.cli.shared import app
 from stockloom.errors import InputError
 from stockloom.prices.options import INFER, ReadOptions
+from stockloom.resources import preset_names
 
 
 @app.command()
@@ -31,17 +32,39 @@ def prepare(
     factor_age: Annotated[
         int | None, Option(metavar="DAYS", help="Carry your factors forward for so long. Default: by their spacing.")
     ] = None,
+    formulas: Annotated[
+        list[str] | None,
+        Option(metavar="FILE|SET", help=f"More factors: a file, or {', '.join(preset_names('formulas'))}."),
+    ] = None,
     alpha158: Annotated[bool, Option(help="Compute Alpha158 beside your own factors.")] = True,
-    label: Annotated[str, Option(help="tradable: from the next close. paper: from today's.")] = "tradable",
-    horizon: Annotated[int, Option(help="Days in the label.")] = 5,
+    label: Annotated[
+        str, Option(help="tradable: from the next close. paper: from today's. Or a formula.")
+    ] = "tradable",
+    horizon: Annotated[int | None, Option(help="Days in the label. Default: 5.")] = None,
     options: ReadOptions = INFER,
     overwrite: shared.Overwrite = False,
 ) -> None:
     """Turn prices into a panel of factors and labels."""
     sl.prepare(
-        prices, out, members=members, sectors=sectors, benchmark=benchmark, factors=factors,
+        prices, out, members=members, sectors=sectors, benchmark=benchmark, factors=factors, formulas=formulas,
         factor_age=factor_age, alpha158=alpha158, label=label, horizon=horizon, options=options, overwrite=overwrite,
     )  # fmt: skip
+
+
+@app.command()
+def screen(
+    panel: shared.Panel,
+    out: shared.Out,
+    universe: shared.Universe = None,
+    since: shared.Since = None,
+    until: Annotated[
+        str | None, Option(metavar="DATE", help="The last day to look at. Keep your test days out.")
+    ] = None,
+    overwrite: shared.Overwrite = False,
+) -> None:
+    """Find out which factors predict the label, and which repeat each other."""
+    sl.screen(panel, out, universe=universe, since=since, until=until, overwrite=overwrite, show=True)
+    print(f"Report: {out / 'report.html'}")
 
 
 @app.command()

@@ -70,6 +70,7 @@ def rank(
     holdings: Annotated[
         list[str] | None, Option(metavar="FILE", help="Symbol and shares. Writes orders beside the scores.")
     ] = None,
+    rebalance: Annotated[int, Option(help="The days between your runs, if you do not trade daily.")] = 1,
     cash: Annotated[float | None, Option(help="The account's cash. With it, orders are in whole lots.")] = None,
     transfer: shared.Transfer = False,
     min_coverage: Annotated[
@@ -83,7 +84,7 @@ def rank(
     """Score stocks, and make the next day's orders."""
     ranking = sl.rank(
         model, shared.one_or_many(prices), out, since=since, universe=universe, members=members, sectors=sectors,
-        factors=factors, holdings=holdings, cash=cash, until=until, transfer=transfer,
+        factors=factors, holdings=holdings, cash=cash, rebalance=rebalance, until=until, transfer=transfer,
         min_coverage=min_coverage, options=options, overwrite=overwrite, **portfolio,
     )  # fmt: skip
     print(ranking)

@@ -198,10 +198,11 @@ def risk(
     today = max(history.dates[-1] for history in book.stocks)
     named = [histories[stock] for stock in match_symbols(list(moves), [own.symbol for own in histories]) if stock >= 0]
     beside = [own for own in _until(named, today) if own.symbol not in {history.symbol for history in book.stocks}]
-    _require_current(pipeline.model, book.stocks + beside, max(history.dates[-1] for history in histories))
+    latest = max(history.dates[-1] for history in histories)
+    _require_current(pipeline.model, book.stocks + beside, latest)
     require_memory(len(book.stocks), paths, horizon, BYTES_PER_CLOSE)
     omissions = Findings()
-    note_late_stocks(book.stocks, omissions)
+    note_late_stocks(book.stocks, omissions, latest)
 
     classical = Classical().sources
     methods: dict[str, PathSource] = {GENERATOR: GeneratorSource(pipeline.model)}
@@ -245,9 +246,7 @@ def risk(
         "figures": [{"source": name, **asdict(TailRisk.of(total, level))} for name, total in totals.items()],
         "positions": positions,
         "scenario": None if shocked is None else _scenario(shocked, moves, book, positions),
-        "backtest": None
-        if forecasts is None
-        else [row for _, own in forecasts.groupby("horizon") for row in judge(own)],
+        "backtest": None if forecasts is None else judge(forecasts),
         "trusted": None,
         "findings": Findings.joined([findings, omissions]).to_json(),
     }

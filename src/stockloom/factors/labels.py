@@ -2,11 +2,13 @@
 
 import re
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 import pandas as pd
 
-from stockloom.errors import require_choice, require_range
+from stockloom.errors import InputError, require_choice, require_range
+from stockloom.factors.expressions.parser import parse
 from stockloom.prices.dated import DatedTable
 
 RANK_SCALE = 3.46  # gives a uniform rank unit variance
@@ -14,18 +16,41 @@ RANK_SCALE = 3.46  # gives a uniform rank unit variance
 
 @dataclass(frozen=True)
 class Label:
-    """A return over `horizon` days: from the next close, which can be traded, or from today's, as in the paper."""
+    """A return over `horizon` days: from the next close, which can be traded, or from today's, as in the paper.
+
+    Any other `kind` is a formula, whose own days give the horizon.
+    """
 
     kind: str = "tradable"
     horizon: int = 5
 
     def __post_init__(self) -> None:
-        require_choice("label", self.kind, ("tradable", "paper"))
+        if "$" not in self.kind:
+            require_choice("label", self.kind, ("tradable", "paper"))
         require_range("The label's horizon", self.horizon, 1, 250)
+
+    @classmethod
+    def of(cls, kind: str, horizon: int | None) -> Self:
+        if "$" not in kind:
+            return cls(kind) if horizon is None else cls(kind, horizon)
+        if horizon is not None:
+            raise InputError("A formula says how far its label looks, so `--horizon` would have no effect.")
+        root = parse("of the label", kind, is_label=True)
+        if root.latest <= 0:
+            raise InputError(
+                "The label's formula looks at no later day, as Ref($close, -5) would. Nothing is predicted."
+            )
+        return cls(" ".join(kind.split()), int(root.latest - max(min(root.earliest, root.latest - 1), 0)))
+
+    @property
+    def is_formula(self) -> bool:
+        return "$" in self.kind
 
     @property
     def entry(self) -> int:
         """How many days pass before the position is entered."""
+        if self.is_formula:
+            return int(parse("of the label", self.kind, is_label=True).latest) - self.horizon
         return 1 if self.kind == "tradable" else 0
 
     @property
@@ -34,19 +59,24 @@ class Label:
         return self.entry + self.horizon
 
     def __str__(self) -> str:
+        if self.is_formula:
+            return self.kind
         start = f"t+{self.entry}" if self.entry else "t"
         return f"C(t+{self.reach})/C({start}) - 1"
 
     @staticmethod
     def horizon_of(formula: str) -> int:
         """The days between the first and the last close of a label as `str` writes it."""
+        if "$" in formula:
+            return Label.of(formula, None).horizon
         days = [int(day or 0) for day in re.findall(r"C\(t\+?(\d*)\)", formula)]
         return max(days) - min(days)
 
-    def compute(self, bars: DatedTable, rows: slice = slice(None)) -> np.ndarray:
+    def compute(self, bars: DatedTable, rows: slice = slice(None), values: np.ndarray | None = None) -> np.ndarray:
         """Labels of `rows`, which must be whole stocks of repaired bars.
 
         A label is NaN where one of its closes is missing, or where a split or an undecided jump lies between them.
+        A formula's needs its `values` on these rows.
         """
         stock = bars.stock[rows]
         session = bars["session"][rows]
@@ -56,9 +86,15 @@ class Label:
         position = np.append(0, np.cumsum(steps))
         closes = np.full(position[-1] + self.reach + 1, np.nan, close.dtype)
         closes[position] = close
+        entry = self.entry
         breaks = position[bars["bridged"][rows] | bars["undecided"][rows]]
-        labels = closes[self.reach :] / closes[self.entry : len(closes) - self.horizon] - 1
-        for ahead in range(self.entry, self.reach + 1):
+        labels = closes[self.reach :] / closes[entry : len(closes) - self.horizon] - 1
+        if self.is_formula:
+            if values is None:
+                raise InputError("A label that is a formula needs the prices. Give it to `prepare`.")
+            # Some formulas give a number even where the last day is missing, or has not come yet.
+            labels[position] = np.where(np.isfinite(values + labels[position]), values, np.nan)
+        for ahead in range(entry, self.reach + 1):
             labels[breaks[(breaks >= ahead) & (breaks - ahead < len(labels))] - ahead] = np.nan
         return labels[position].astype(np.float32)
 

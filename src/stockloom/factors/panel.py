@@ -82,6 +82,7 @@ class Panel(Pushable):
         self.facts = facts
         self.factor_names: list[str] = facts["factor_names"]
         self.own_factors = [OwnFactor(**entry) for entry in facts.get("own_factors", [])]
+        self.formulas: dict[str, str] = facts.get("formulas", {})
         self.universes: list[str] = ["all", *facts["universes"]]
         self.market: str = facts["market"]
         self.label = self._stored_label = Label(**facts["label"])

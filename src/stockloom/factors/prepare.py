@@ -9,7 +9,10 @@ import pyarrow as pa
 
 from stockloom.errors import InputError, listing
 from stockloom.factors.alpha158 import stock_groups
+from stockloom.factors.expressions.engine import Engine
+from stockloom.factors.expressions.sets import FormulaSource, read_formulas
 from stockloom.factors.features import Features
+from stockloom.factors.formulas import Formulas
 from stockloom.factors.labels import Label
 from stockloom.factors.own import OwnFactors
 from stockloom.factors.panel import BAR_COLUMNS, BENCHMARK_FILE, FINDINGS_FILE, Panel, write_panel
@@ -27,7 +30,11 @@ MIN_DAYS = 20
 
 
 def _batches(
-    features: Features, label: Label, groups: dict[str, list[str | None]], universes: dict[str, np.ndarray]
+    features: Features,
+    label: Label,
+    label_engine: Engine | None,
+    groups: dict[str, list[str | None]],
+    universes: dict[str, np.ndarray],
 ) -> Iterator[pa.RecordBatch]:
     bars = features.bars
     by_stock = {name: pa.array(values, pa.string()) for name, values in ({"symbol": bars.symbols} | groups).items()}
@@ -37,7 +44,9 @@ def _batches(
             factors = features.compute(bounds)
             columns = {"date": bars.date[rows]} | {name: text.take(bars.stock[rows]) for name, text in by_stock.items()}
             columns["factors"] = pa.FixedSizeListArray.from_arrays(factors.ravel(), factors.shape[1])
-            columns["label"] = label.compute(bars, rows)
+            columns["label"] = label.compute(
+                bars, rows, None if label_engine is None else label_engine.compute(bounds)[0]
+            )
             columns |= {f"in_{name}": mask[rows] for name, mask in universes.items()}
             yield pa.record_batch(columns | {name: bars[name][rows] for name in BAR_COLUMNS if name in bars.values})
             advance(len(factors))
@@ -54,9 +63,10 @@ def prepare(
     jumps: Source = None,
     factors: Source = None,
     factor_age: int | None = None,
+    formulas: FormulaSource | None = None,
     alpha158: bool = True,
     label: str = "tradable",
-    horizon: int = 5,
+    horizon: int | None = None,
     options: ReadOptions = INFER,
     overwrite: bool = False,
 ) -> Panel:
@@ -69,26 +79,36 @@ def prepare(
         jumps: settles undecided jumps, as in `ReadOptions`.
         factors: one or more tables of date, symbol and your own numeric columns, each known by its date's close.
         factor_age: the days for which such a value is carried forward. By default it suits the column's spacing.
+        formulas: more factors, as in `formulas`. The panel and its models store them.
+        label: "tradable" or "paper", over `horizon` days, by default 5; or a formula that looks at later days.
 
     Returns:
         The panel. Its `findings` list what was repaired and left out.
     """
     options = options.with_choices(market, jumps)
-    inputs = [prices, members, sectors, benchmark, factors, options.jumps]
+    inputs = [prices, members, sectors, benchmark, factors, formulas, options.jumps]
     folder = OutputFolder(out, overwrite, kind="panel", inputs=inputs)
-    target = Label(label, horizon)
+    target = Label.of(label, horizon)
     if factors is None and factor_age is not None:
         raise InputError("`--factor-age` is the age of your own factors, but none were given with `--factors`.")
     own = None if factors is None else OwnFactors.of_tables(read_factors(factors, options), factor_age)
+    chosen = None if formulas is None else Formulas.of(read_formulas(formulas), own, prices, options)
+    lookback = 0 if chosen is None else chosen.lookback
+    label_formula = Formulas.of({"of the label": label}, own, prices, options, True) if target.is_formula else None
     bars, indices = set_indices_aside(read_repaired(prices, options))
     if len(bars.calendar) < MIN_DAYS + target.reach:
         raise InputError(f"The prices cover {len(bars.calendar)} days; a panel needs {MIN_DAYS + target.reach}.")
-    features = Features(bars, own, alpha158)
+    groups = read_sectors(sectors, bars, options)
+    features = Features(bars, own, alpha158, chosen, groups)
+    label_engine = None if label_formula is None else label_formula.engine(bars, groups)
+    if lookback >= len(bars.calendar):
+        bars.findings.notes.append(
+            f"The formulas look back {lookback} days, so `rank` will need more than these prices."
+        )
     if own is not None:
         own.record(bars, bars.findings)
     universes = {} if members is None else membership(read_members(members, options), bars)
     universes.pop("all", None)
-    groups = read_sectors(sectors, bars, options)
     if benchmark is not None:
         indices = index_closes(benchmark, options, bars.findings)
     if alpha158 and ("vwap" not in bars.values or np.isnan(bars["vwap"]).any()):
@@ -107,13 +127,14 @@ def prepare(
         "universes": list(universes),
         "indices": [] if indices is None else list(indices.columns),
         "factor_names": features.names,
+        "formulas": {} if chosen is None else chosen.texts,
         "own_factors": [] if own is None else list(map(vars, own.with_coverage(bars))),
     }
     with folder.writing() as partial:
         write_json(partial / FINDINGS_FILE, bars.findings.to_json())
         if indices is not None:
             indices.to_parquet(partial / BENCHMARK_FILE)
-        facts = write_panel(partial, _batches(features, target, groups, universes), facts)
+        facts = write_panel(partial, _batches(features, target, label_engine, groups, universes), facts)
     log.info(
         "Wrote %s: %d factors, label %s, market %s, universes %s. Benchmark: %s.",
         Path(out).name, len(features.names), target, market, listing(["all", *universes]),

@@ -24,6 +24,8 @@ class Provenance(BaseModel):
         samples: the number of windows that it could learn from.
         universe_size: the most stocks that its universe had on one day.
         trained_on_all: whether it also learned from stocks outside its universe.
+        formulas: the text of each factor that is a formula.
+        market_size: the stocks in its panel on the last day that it learned from, which such formulas may compare.
     """
 
     model_config = ConfigDict(frozen=True, extra="forbid")
@@ -38,6 +40,8 @@ class Provenance(BaseModel):
     universe: str
     universe_size: int
     trained_on_all: bool
+    formulas: dict[str, str] = {}
+    market_size: int = 0
 
     @field_validator("last_day")
     @classmethod
@@ -59,6 +63,8 @@ class Provenance(BaseModel):
             universe=(universe or "all").lower(),
             universe_size=int(np.bincount(panel.bars.slot[members]).max()),
             trained_on_all=not members[rows].all(),
+            formulas=panel.formulas,
+            market_size=int((panel.bars.slot == panel.bars.slot[rows].max()).sum()),
         )
 
     def own_factor(self, name: str) -> OwnFactor:
@@ -87,12 +93,23 @@ class Provenance(BaseModel):
         """Refuse a panel that lacks one of the model's factors `names`, or stores it less another offset."""
         if missing := [name for name in names if name not in panel.factor_names]:
             raise InputError(f"The {self.kind} was trained on factors that the panel lacks: {listing(missing, 5)}.")
+        for name in (name for name in names if self.formulas.get(name) != panel.formulas.get(name)):
+            ours, theirs = (texts.get(name, "no formula") for texts in (self.formulas, panel.formulas))
+            raise InputError(f"The {self.kind} knows {name} as {ours}, but in the panel it is {theirs}.")
         for factor in (factor for factor in panel.own_factors if factor.name in names):
             if factor.offset != (offset := self.own_factor(factor.name).offset):
                 raise InputError(
                     f"The panel stores {factor.name} less {factor.offset:.15g}, but the {self.kind} knows it less "
                     f"{offset:.15g}. Train one on this panel, or rank from the prices and `--factors`."
                 )
+
+    def require_whole_market(self, stocks: int) -> None:
+        """For formulas that compare stocks, whose values depend on which others there are."""
+        if 2 * stocks < self.market_size:
+            raise InputError(
+                f"The {self.kind}'s formulas compare each stock with the others of its day. In training there were "
+                f"{self.market_size:,}, and here there are {stocks:,}. Give the prices of the whole market. {WAY_ON}"
+            )
 
     def may_stand_in(self, stocks: int) -> bool:
         """Whether so many stocks, with no list of members, can be ranked in place of the model's own universe."""

@@ -250,7 +250,7 @@ class Forecaster(Pushable, ModelHubMixin):  # type: ignore[misc]  # pushes are p
         provenance = self.provenance
         options = request.options
         stocks = open_stocks(prices, request.sectors, options)
-        source = FactorSource.open(stocks, request.factors, self.normalizer, provenance, options)
+        source = FactorSource.open(stocks, prices, request.factors, self.normalizer, provenance, options)
         selection = select(
             stocks,
             provenance,
@@ -265,6 +265,8 @@ class Forecaster(Pushable, ModelHubMixin):  # type: ignore[misc]  # pushes are p
             provenance.require_market(stocks.bars)
             if stocks.panel is not None:
                 provenance.require_label(stocks.panel)
+            elif source.formulas is not None and source.formulas.compares_stocks:
+                provenance.require_whole_market(int((stocks.bars.date == selection.day).sum()))
             if request.universe is None:
                 selection.require_own_universe(provenance)
         rows = selection.rows(self.window, request.since)

@@ -97,7 +97,7 @@ def check_last_day(selection: Selection, source: FactorSource, min_coverage: flo
     is_absent = bars.date[expected] < day
     rows = expected[~is_absent]
     faults = {"a copy of the bar before": _is_copy(bars, rows)}
-    if source.with_alpha158:
+    if source.with_alpha158 or (source.formulas and "high" in bars.values and "volume" in bars.values):
         faults["a bar with parts missing"] = _is_incomplete(bars, rows)
     unsound = np.union1d(expected[is_absent], rows[np.any(list(faults.values()), 0)])
     if len(expected) - len(unsound) < min_coverage * len(expected):

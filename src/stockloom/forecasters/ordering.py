@@ -129,7 +129,7 @@ def next_orders(
         others = pd.DataFrame(
             {"symbol": alone.index, "shares": alone.array, "shares_before": alone.array, "ordered": 0.0}
         )
-        tomorrow.holdings = pd.concat(
-            [tomorrow.holdings, others.assign(signal_date=day.astype("M8[ns]"))], ignore_index=True
-        )
+        parts = [tomorrow.holdings[:-1], others.assign(signal_date=day.astype("M8[ns]")), tomorrow.holdings[-1:]]
+        tomorrow.holdings = pd.concat(parts, ignore_index=True)  # the cash comes last
+        tomorrow.holdings["holdings_line"] = tomorrow.holdings.index + 1
     return tomorrow

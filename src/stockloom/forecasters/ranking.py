@@ -156,7 +156,7 @@ def rank(
     """
     makes_orders = holdings is not None or cash is not None
     chosen = Strategy.of(strategy, "rank", has_index_weights=index_weights is not None)
-    chosen.refuse(["rules", "rebalance"], "`rank` makes real orders for one day")
+    chosen.refuse(["rules"], "`rank` makes real orders")
     if not makes_orders and (index_weights is not None or chosen != Strategy()):
         raise InputError("The options of a portfolio shape its orders, which need `--holdings` or `--cash`.")
     if index_weights is not None and not chosen.is_optimised:

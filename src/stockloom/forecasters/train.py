@@ -67,8 +67,10 @@ def write_card_facts(forecaster: Forecaster, panel: Panel, samples: Samples, **h
         "The same for a score of zero": labels,
     }
     needs = None
-    if panel.factor_names != alpha158.NAMES:
+    if panel.own_factors or (panel.factor_names != alpha158.NAMES and not panel.formulas):
         needs = "your own factors"
+    elif panel.formulas:
+        needs = "the history and the columns of its formulas"
     elif forecaster.uses_sectors:
         needs = "sectors"
     forecaster.card = {

@@ -161,7 +161,7 @@ class PriceGenerationPipeline(Pushable, Pipeline):
         )
         stocks = current_histories(self.model, stocks, findings)
         if joint:
-            note_late_stocks(stocks, findings)
+            note_late_stocks(stocks, findings, max(history.dates[-1] for history in stocks))
         engine = engine_of(self.model)
         # A token is a character, so one call gives the id of each. Tokenising a whole market would take seconds.
         token_ids = np.array(self.tokenizer(ALPHABET)["input_ids"], np.uint8)

@@ -70,8 +70,7 @@ def current_histories(model: Network, stocks: list[History], findings: Findings)
     return stocks
 
 
-def note_late_stocks(stocks: list[History], findings: Findings) -> None:
-    latest = max(history.dates[-1] for history in stocks)
+def note_late_stocks(stocks: list[History], findings: Findings, latest: np.datetime64) -> None:
     late = [history.symbol for history in stocks if history.dates[-1] < latest]
     findings.leave_out(late, f"kept at their last close, as they have no bar on {latest}")
 

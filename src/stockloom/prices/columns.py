@@ -59,6 +59,7 @@ _SYNONYMS = {
     "score": "score prediction pred signal alpha forecast 得分 分数",
     "shares_before": "sharesbefore",
     "ordered": "ordered",
+    "line": "holdingsline",
     "reference_price": "referenceprice",
     "horizon": "horizon",
     "weight": "weight weights targetweight portfolioweight indexweight iweight weight% 权重 权重%",
@@ -69,7 +70,7 @@ SYNONYMS["adj_close"] += [f"adj{name}" for name in SYNONYMS["close"]]
 IGNORE = "ignore"  # the role of a column that the user hides
 # These say what a move was. A file is read without them where they hold no numbers.
 EVENT_ROLES = ("split", "dividend", "return", "percent_return", "previous_close")
-_PORTFOLIO_ROLES = ("side", "weight", "horizon", "shares_before", "ordered", "reference_price")
+_PORTFOLIO_ROLES = ("side", "weight", "horizon", "shares_before", "ordered", "reference_price", "line")
 _MINOR_ROLES = (*EVENT_ROLES, *_PORTFOLIO_ROLES, "verdict", "ratio")
 KNOWN_NAMES = {name for role, names in SYNONYMS.items() if role not in _MINOR_ROLES for name in names}
 _INITIALS = {"t": "date", "o": "open", "h": "high", "l": "low", "c": "close", "v": "volume", "vw": "vwap"}

@@ -11,7 +11,8 @@ from stockloom.prices.lists import read_by_symbol
 from stockloom.prices.options import INFER, ReadOptions
 from stockloom.prices.sources import Source
 
-SHORT_SIDES = ("short", "sell", "s", "空", "卖")
+SHORT_SIDE = r".*\bshort\b.*|sell|sold|s|-1(\.0)?|.*[空卖].*"
+LONG_SIDE = r".*\blong\b.*|buy|bought|l|b|\+?1(\.0)?|.*[多买].*|"
 CASH_LIKE = re.compile(r"(?i).*\bcash\b.*|usd|cny|rmb|eur|gbp|hkd|jpy|现金")
 CASH = "(cash)"  # the row whose shares are money. No ticker is spelled so.
 PENDING_ROLES = ["shares_before", "ordered", "reference_price"]
@@ -43,8 +44,11 @@ class Holdings:
 
 def _pending(table: pd.DataFrame) -> Pending | None:
     """None for any table but one from `rank` whose shares nobody has corrected."""
-    if not {"date", "shares", *PENDING_ROLES} <= set(table) or table["date"].nunique() != 1:
+    if not {"date", "shares", "line", *PENDING_ROLES} <= set(table) or table["date"].nunique() != 1:
         return None
+    table = table.sort_values("line")
+    if table["line"].tolist() != list(range(1, len(table) + 1)) or table["symbol"].iloc[-1] != CASH:
+        return None  # a row was added or removed
     if not np.allclose(table["shares_before"] + table["ordered"], table["shares"], rtol=0, atol=1e-3):
         return None
     return Pending(np.datetime64(table["date"].max(), "D"), table.set_index("symbol")[PENDING_ROLES])
@@ -53,7 +57,13 @@ def _pending(table: pd.DataFrame) -> Pending | None:
 def _by_symbol(table: pd.DataFrame, column: str) -> pd.Series:
     amounts = table[column] if column in table else pd.Series(np.nan, table.index)
     if "side" in table:
-        is_short = table["side"].astype("str").str.lower().isin(SHORT_SIDES)
+        sides = table["side"].astype("str").fillna("").str.lower()
+        is_short = sides.str.fullmatch(SHORT_SIDE)
+        if (is_unknown := ~is_short & ~sides.str.fullmatch(LONG_SIDE)).any():
+            raise InputError(
+                f"The side {table['side'][is_unknown].iloc[0]!r} is neither long nor short. Write one of those, or "
+                "hide the column with `--columns ignore=NAME` if the numbers carry the sign."
+            )
         if (is_short & amounts.isna()).any():
             raise InputError(f"{table['symbol'][is_short].iloc[0]} is held short, but the table does not say how much.")
         amounts = amounts.mask(is_short, -amounts.abs())
@@ -64,7 +74,7 @@ def _by_symbol(table: pd.DataFrame, column: str) -> pd.Series:
 
 
 def read_holdings(source: Source, options: ReadOptions = INFER) -> Holdings:
-    table, _ = read_by_symbol(source, [], ["shares", "weight", "date", "side", *PENDING_ROLES], options)
+    table, _ = read_by_symbol(source, [], ["shares", "weight", "date", "side", "line", *PENDING_ROLES], options)
     if "date" in table and table["date"].nunique() > 1 and table["symbol"].duplicated().any():
         raise InputError(
             "The holdings list a symbol on several dates, which could be a history of positions or lots that add up. "

@@ -13,7 +13,7 @@ from stockloom.prices.stamps import trading_days
 from stockloom.prices.values import MISSING, parse_numbers, parse_stamps, parse_text
 
 DATE_ROLES = ("start", "end", "date")
-NUMBER_ROLES = ("shares", "ratio", "weight", "shares_before", "ordered", "reference_price")
+NUMBER_ROLES = ("shares", "ratio", "weight", "shares_before", "ordered", "reference_price", "line")
 
 
 def _days(raw: RawTable, name: str, symbols: np.ndarray, options: ReadOptions) -> np.ndarray:

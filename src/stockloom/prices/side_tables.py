@@ -21,7 +21,9 @@ from stockloom.prices.symbols import match_symbols
 from stockloom.prices.values import parse_stamps
 
 MAX_FACTORS = 5000
-MAX_GROSS_WEIGHT = 10
+# Larger weights are more likely percentages than so much leverage.
+LARGEST_WEIGHT = 2
+LARGEST_GROSS_WEIGHT = 10
 # Dates that lists of a fund's holdings or an index's members have, and that say nothing of membership.
 OTHER_DATES = {"accrualdate", "maturity", "maturitydate", "founded", "ipodate", "listdate", "listingdate", "上市日期"}
 # A table of fundamentals gives the end of each period, and the later day on which its figures became known.
@@ -175,7 +177,7 @@ def _as_shares_of_account(table: DatedTable) -> DatedTable:
         raise InputError(f"The weight of {table.describe(np.isfinite(weights).argmin())} is not a number.")
     totals = np.bincount(table.slot, weights)
     gross = np.bincount(table.slot, np.abs(weights))
-    if totals.max() > 1.01 or gross.max() > MAX_GROSS_WEIGHT:
+    if totals.max() > 1.01 or gross.max() > LARGEST_GROSS_WEIGHT or np.abs(weights).max() > LARGEST_WEIGHT:
         day = totals.argmax() if totals.max() > 1.01 else gross.argmax()
         raise InputError(
             f"On {table.calendar[day]} the weights add up to {totals[day]:.4g}, or {gross[day]:.4g} without their "

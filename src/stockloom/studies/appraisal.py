@@ -15,7 +15,6 @@ from stockloom.trading.result import BacktestResult
 
 ACCOUNT_SIZES = (1e6, 1e7, 1e8, 1e9, 1e10)
 LARGE_ORDER = 0.1  # as a share of what usually trades in a day
-MUCH_CASH = 0.1
 LARGE_SECTOR = 0.35
 LARGE_STOCK = 0.15
 
@@ -131,10 +130,6 @@ def _decision(results: dict[str, Any]) -> str:
 
 def _warnings(concentration: dict[str, Any]) -> list[str]:
     sentences = []
-    if (cash := concentration.get("cash")) and max(cash["mean"], cash["worst"] / 3) > MUCH_CASH:
-        sentences.append(
-            f"The account was {cash['mean']:.0%} cash on average, and {cash['worst']:.0%} on {cash['date']}."
-        )
     for kind, limit in (("sector", LARGE_SECTOR), ("stock", LARGE_STOCK)):
         if (own := concentration.get(kind)) and own["worst"] > limit:
             sentences.append(f"On {own['date']}, {own['worst']:.0%} of the account was in one {kind}, {own['name']}.")

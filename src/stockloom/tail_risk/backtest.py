@@ -73,36 +73,41 @@ def losses_of(forecasts: pd.DataFrame) -> np.ndarray:
     return coverage.fissler_ziegel(*columns)
 
 
-def judge(forecasts: pd.DataFrame) -> list[dict[str, Any]]:
-    """A row for each source, from the forecasts of one book, horizon and level. `behind` is its extra loss."""
+def _tested(forecasts: pd.DataFrame) -> dict[str, Any]:
+    """Of one source at one horizon."""
     level = forecasts["level"].iloc[0]
-    by_source = dict(list(forecasts.groupby("source", sort=False)))
-    losses = {name: losses_of(own) for name, own in by_source.items()}
-    best = min(losses, key=lambda name: losses[name].mean())
-    block = max(BLOCK_DAYS // int(forecasts["horizon"].iloc[0]), 2)
-    rows = []
-    for name, own in by_source.items():
-        returns, var, es = (own[column].to_numpy() for column in ("return", "var", "es"))
-        breaches = -returns > var
-        tests = {
-            "kupiec": coverage.kupiec(breaches, level),
-            "christoffersen": coverage.christoffersen(breaches),
-            "shortfall": coverage.shortfall_test(returns, var, es),
-        }
-        rows.append(
-            {
-                "source": name,
-                "horizon": int(own["horizon"].iloc[0]),
-                "periods": len(own),
-                "breaches": int(breaches.sum()),
-                "expected": len(own) * (1 - level),
-                **tests,
-                "failed": [test for test, p_value in tests.items() if p_value < SIGNIFICANCE / len(tests)],
-                "traffic_light": coverage.traffic_light(breaches, level),
-                "loss": losses[name].mean(),
-                "behind": None
-                if name == best
-                else estimate_mean(losses[name] - losses[best], len(losses) - 1, block=block),
-            }
+    returns, var, es = (forecasts[column].to_numpy() for column in ("return", "var", "es"))
+    breaches = -returns > var
+    tests = {
+        "kupiec": coverage.kupiec(breaches, level),
+        "christoffersen": coverage.christoffersen(breaches),
+        "shortfall": coverage.shortfall_test(returns, var, es),
+    }
+    return {
+        "periods": len(forecasts),
+        "breaches": int(breaches.sum()),
+        "expected": len(forecasts) * (1 - level),
+        **tests,
+        "failed": [test for test, p_value in tests.items() if p_value < SIGNIFICANCE / len(tests)],
+        "traffic_light": coverage.traffic_light(breaches, level),
+        "loss": losses_of(forecasts).mean(),
+    }
+
+
+def judge(forecasts: pd.DataFrame) -> list[dict[str, Any]]:
+    """A row for each horizon and source, from the forecasts of one book and level.
+
+    `behind` is a source's loss over that of the best one that fails no test at any horizon.
+    """
+    cells = dict(list(forecasts.sort_values("horizon", kind="stable").groupby(["horizon", "source"], sort=False)))
+    rows = [{"source": source, "horizon": int(horizon), **_tested(own)} for (horizon, source), own in cells.items()]
+    failing = {row["source"] for row in rows if row["failed"]}
+    for row in rows:
+        horizon = row["horizon"]
+        rivals = [other for other in rows if other["horizon"] == horizon]
+        best = min(rivals, key=lambda other: (other["source"] in failing, other["loss"]))
+        extra = losses_of(cells[horizon, row["source"]]) - losses_of(cells[horizon, best["source"]])
+        row["behind"] = (
+            None if row is best else estimate_mean(extra, len(rivals) - 1, block=max(BLOCK_DAYS // horizon, 2))
         )
     return rows

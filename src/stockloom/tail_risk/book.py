@@ -8,9 +8,8 @@ import pandas as pd
 from stockloom.errors import InputError, listing, require_range
 from stockloom.generator.history import History
 from stockloom.prices.holdings import CASH_LIKE, Holdings
+from stockloom.prices.side_tables import LARGEST_GROSS_WEIGHT, LARGEST_WEIGHT
 from stockloom.prices.symbols import match_symbols
-
-LARGEST_GROSS_WEIGHT = 10
 
 
 @dataclass
@@ -35,7 +34,7 @@ def _last_quote(history: History) -> float:
 def _weights_as_shares(weights: pd.Series) -> pd.Series:
     if 99 <= weights.sum() <= 101:
         return weights / 100
-    if weights.abs().sum() > LARGEST_GROSS_WEIGHT:
+    if weights.abs().sum() > LARGEST_GROSS_WEIGHT or weights.abs().max() > LARGEST_WEIGHT:
         raise InputError(
             f"The weights add up to {weights.sum():.4g}, or {weights.abs().sum():.4g} without their signs. Give them "
             "as shares of the portfolio, such as 0.05, or as percentages that add up to 100."
@@ -58,7 +57,7 @@ def open_book(holdings: Holdings, histories: list[History], value: float | None)
             f"These holdings have no prices: {listing(amounts.index[is_unknown], 5)}. A figure without them would "
             "understate the risk, so add their prices or remove them from the holdings."
         )
-    if (is_blank := amounts.isna() & ~is_cash).any():
+    if (is_blank := amounts.isna()).any():
         raise InputError(
             f"The holdings need a column of shares or of weights, and {amounts.index[is_blank][0]} has neither."
         )

@@ -19,8 +19,19 @@ from stockloom.trading.portfolios import planner_of, rules_of
 from stockloom.trading.quotes import carried
 from stockloom.trading.result import BacktestResult, Setting
 from stockloom.trading.risk_model import FEWEST_HISTORY_DAYS
+from stockloom.trading.rules import Reason
 from stockloom.trading.simulation import simulate
-from stockloom.trading.strategy import DEFAULT_TOP, Strategy
+from stockloom.trading.strategy import Strategy
+
+FEW_STOCKS = 8  # among so few, half of the scores may well be missing
+MUCH_CASH = 0.1
+
+
+def _spacing(calendar: np.ndarray, dates: np.ndarray) -> int:
+    """The usual number of trading days from one of `dates` to the next. A single one holds to the end."""
+    return (
+        max(int(np.median(np.diff(np.searchsorted(calendar, dates, "right")))), 1) if len(dates) > 1 else len(calendar)
+    )
 
 
 def _period(calendar: np.ndarray, dates: np.ndarray, fewest_days: int) -> tuple[np.datetime64, np.datetime64]:
@@ -34,8 +45,21 @@ def _period(calendar: np.ndarray, dates: np.ndarray, fewest_days: int) -> tuple[
     usable = signal[(signal >= fewest_days) & (signal < len(calendar) - 1)]
     if not len(usable):
         raise InputError(f"The optimiser's risk model needs {fewest_days} days of prices before a score, and none has.")
-    step = int(np.median(np.diff(signal))) if len(signal) > 1 else len(calendar)  # sparse scores are held longer
-    return calendar[usable[0]], calendar[min(signal[-1] + max(step, 1), len(calendar) - 1)]
+    return calendar[usable[0]], calendar[min(signal[-1] + _spacing(calendar, dates), len(calendar) - 1)]
+
+
+def _cash_remarks(result: BacktestResult) -> list[str]:
+    """An account of cash has an excess return of its own, which says nothing of the scores."""
+    daily = result.daily
+    cash = daily["cash"] / daily["account"]
+    if max(cash.mean(), cash.max() / 3) <= MUCH_CASH:
+        return []
+    remarks = [
+        f"The account was {cash.mean():.0%} cash on average, and {cash.max():.0%} on {daily['date'][cash.idxmax()].date()}."
+    ]
+    if (too_small := np.mean(np.append(result.fills[1].reasons, 0) == Reason.TOO_SMALL)) > MUCH_CASH:
+        remarks.append(f"{too_small:.0%} of the orders came to less than a lot, so the account is too small.")
+    return remarks
 
 
 class Backtest:
@@ -52,7 +76,10 @@ class Backtest:
         calendar = rules.tradable_bars(data.bars, stocks).calendar
         period = _period(calendar, keys.calendar, FEWEST_HISTORY_DAYS if strategy.is_optimised else 0)
         self.strategy = strategy
-        self.market = market = Market(data, stocks, period, strategy, rules, max(strategy.days_ahead, LONGEST_LAG) + 1)
+        days_after = max(strategy.days_ahead, LONGEST_LAG) + 1
+        self.market = market = Market(
+            data, stocks, period, strategy, rules, days_after, _spacing(calendar, keys.calendar)
+        )
         self.findings = market.findings
         if keys.calendar[0] < period[0] and strategy.is_optimised and period[0] <= calendar[FEWEST_HISTORY_DAYS]:
             self.findings.notes.append(f"The backtest starts on {period[0]}, when the risk model has enough history.")
@@ -132,8 +159,11 @@ class Backtest:
             remarks.append(f"On {len(rows):,} of {has_scores.sum():,} days, first on {days[rows[0]]}, {breach}.")
         if self.market.index is not None:
             remarks.append(self.market.index.describe())
+        result = BacktestResult(setting, planner, ledger, scores, findings, remarks)
+        if not planner.goes_short:
+            remarks += _cash_remarks(result)
         findings.notes += remarks
-        return BacktestResult(setting, planner, ledger, scores, findings, remarks)
+        return result
 
     def _require_decided(self, shares: np.ndarray) -> None:
         """Refuse a result in which a holding met a jump that may be a split."""
@@ -152,7 +182,7 @@ class Backtest:
         """The days on which most of the usual scores are missing. Trading on them would sell for lack of data."""
         rows = np.flatnonzero(has_scores)
         usual = pd.Series(counts[rows]).shift().rolling(5, min_periods=1).median()
-        rows = rows[(2 * counts[rows] < usual) & (usual > (self.strategy.top or DEFAULT_TOP))]
+        rows = rows[(2 * counts[rows] < usual) & (usual > min(self.strategy.top or FEW_STOCKS, FEW_STOCKS))]
         if len(rows):
             findings.notes.append(
                 f"Nothing was traded on {len(rows):,} days of scores on which over half of the usual stocks had none: "

@@ -78,8 +78,9 @@ def drift(snapshots: pd.DataFrame, quotes: Quotes, first: int) -> IndexWeights:
         np.add.at(units, column[is_priced], shares[is_priced] / quotes.bars["close"][rows[is_priced]])
         start = max(int(np.searchsorted(quotes.days, day)), first)
         stop = int(np.searchsorted(quotes.days, _next_date(snapshots, date)))
-        values = np.nan_to_num(quotes.last_close[start:stop]) * units
-        weights[start:stop] = values / values.sum(1, keepdims=True)
+        is_listed = np.arange(start, max(stop, start))[:, None] <= quotes.last_day
+        values = np.nan_to_num(quotes.last_close[start:stop]) * units * is_listed
+        weights[start:stop] = values / values.sum(1, keepdims=True).clip(1e-300)
         unpriced[start:stop] = missing
     return IndexWeights(weights, unpriced[first:])
 

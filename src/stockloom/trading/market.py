@@ -42,8 +42,10 @@ class Market:
         strategy: Strategy,
         rules: Rules,
         days_after: int = 0,
+        days_between_scores: int = 1,
     ) -> None:
         self.strategy = strategy
+        self.days_between_trades = days_between_scores * strategy.rebalance
         self.findings = data.bars.findings
         snapshots = None if data.index_weights is None else snapshots_for(data.index_weights, *period)
         stocks = np.unique(stocks) if snapshots is None else np.union1d(stocks, priced_members(snapshots, data.bars))
@@ -76,7 +78,7 @@ class Market:
     def describe(self) -> str:
         strategy = self.strategy
         fees = self.exchange.fees
-        often = f"every {strategy.rebalance} days" if strategy.rebalance > 1 else "daily"
+        often = f"every {self.days_between_trades} days" if self.days_between_trades > 1 else "daily"
         parts = [
             f"{often} at the next {strategy.trade_at}",
             f"market {' and '.join(sorted(set(self.quotes.markets)))}, {self.rules.describe(self.quotes)}",

@@ -110,7 +110,7 @@ class Optimiser(Planner):
 
         signal = np.nan_to_num(normal_scores(scores))
         risk = fit_risk_model(self.market.styles, day, stocks, signal)
-        days_held = max(strategy.days_ahead, strategy.rebalance)
+        days_held = max(strategy.days_ahead, self.market.days_between_trades)
         leeway = self.max_weight * is_wanted[stocks]
         lowest = benchmark - leeway if self.goes_short else (benchmark - leeway).clip(0)
         highest = benchmark + leeway

@@ -63,7 +63,7 @@ class TopK(Planner):
         super().__init__(market)
         self.strategy = strategy
         self.top = self.max_holdings = int(strategy.top or DEFAULT_TOP)
-        self.drop = int(strategy.drop or math.ceil(self.top * strategy.rebalance / strategy.days_ahead))
+        self.drop = int(strategy.drop or math.ceil(self.top * min(market.days_between_trades / strategy.days_ahead, 1)))
 
     def margins(self, day: int) -> np.ndarray:
         """By how many standard deviations a score must beat a holding's for the swap to pay for itself."""

@@ -19,6 +19,7 @@ VOLUME_RATES = np.array([0.4, 0.05, 0.001])
 SIZES = 4  # of the return, of a fall, of the range and of the gap
 COUNT, SCALE, USUAL_VOLUME, MEANS = range(4)
 VOLUME_MEANS = MEANS + SIZES * len(RATES)
+USUAL_MOVE = MEANS + len(RATES) - 1
 RECENT_VOLUME = VOLUME_MEANS + 1
 STATE_SIZE = VOLUME_MEANS + len(VOLUME_RATES)
 GAP_SHARE = 0.3  # of the day's return that comes overnight
@@ -85,7 +86,7 @@ def write_day(
     if width == WHOLE_BARS:
         digits[VOLUME] = _shape_digit(VOLUME, (day[VOLUME] - state[USUAL_VOLUME]) / VOLUME_SCALE)
     _advance(state, day, width, weights)
-    usual_move = state[MEANS + len(RATES) - 1] + SCALE_LIMITS[0]
+    usual_move = state[USUAL_MOVE] + SCALE_LIMITS[0]
     levels[0] = min(max(np.log(usual_move / TYPICAL_MOVE), -1.5), 1.5)
     levels[1] = min(max(np.log(state[SCALE] / usual_move), -1.5), 1.5)
     levels[2] = min(max(state[USUAL_VOLUME] - state[STATE_SIZE - 1], -2.0), 2.0)

@@ -92,9 +92,8 @@ def _within(edges: np.ndarray, bins: np.ndarray, uniforms: np.ndarray) -> np.nda
 
 def drawn_returns(bins: np.ndarray, uniforms: np.ndarray, states: np.ndarray) -> np.ndarray:
     """Log returns, each placed within its bin by a uniform."""
-    return (volatility.t_quantile(_within(RETURN_EDGES, bins, uniforms)) * states[:, base.SCALE]).clip(
-        -MAX_MOVE, MAX_MOVE
-    )
+    shocks = volatility.t_quantile(_within(RETURN_EDGES, bins, uniforms))
+    return (shocks * states[:, base.SCALE]).clip(-MAX_MOVE, MAX_MOVE)
 
 
 def drawn_shapes(digits: np.ndarray, uniforms: np.ndarray) -> np.ndarray:
