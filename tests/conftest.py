@@ -9,6 +9,20 @@ import pytest
 from support import SMALL_EDITOR, SMALL_FORECASTER, SMALL_GENERATOR, UNTIL
 
 import stockloom as sl
+from stockloom import resources
+
+
+@pytest.fixture
+def small_presets(monkeypatch):
+    """Defaults that are small enough for a test."""
+    load, smaller = resources.load_presets, {"editor": SMALL_EDITOR, "forecaster": {"max_windows": 200}}
+
+    def presets_of(family):
+        presets = load(family)
+        return presets | {"default": presets["default"] | smaller[family]} if family in smaller else presets
+
+    monkeypatch.setattr(resources, "load_presets", presets_of)
+    monkeypatch.setattr("stockloom.forecasters.fit.MIN_STEPS", 5)
 
 
 @pytest.fixture(scope="session")

@@ -4,10 +4,9 @@ import sys
 
 import pytest
 from huggingface_hub import DatasetCard, ModelCard
-from support import FIXTURES, ROOT, SMALL_EDITOR, SMALL_FORECASTER, as_options, python
+from support import FIXTURES, ROOT, SMALL_FORECASTER, as_options, python
 
 import stockloom as sl
-from stockloom import resources
 from stockloom.cli import main
 from stockloom.hub import SHIPPED
 from stockloom.progress import log
@@ -21,7 +20,7 @@ def blocks(path, language):
 
 
 @pytest.fixture
-def examples(tmp_path, monkeypatch):
+def examples(tmp_path, monkeypatch, small_presets):
     """A folder with the files that the examples name, and presets small enough for a test."""
     prices = sl.simulate_market(6, 520, signal=0.25).prices
     prices.to_csv(tmp_path / "prices.csv", index=False)
@@ -29,14 +28,6 @@ def examples(tmp_path, monkeypatch):
     for symbol, bars in prices.groupby("symbol"):
         bars.drop(columns="symbol").to_csv(tmp_path / "prices" / f"{symbol}.csv", index=False)
     monkeypatch.chdir(tmp_path)
-    load, smaller = resources.load_presets, {"editor": SMALL_EDITOR, "forecaster": {"max_windows": 200}}
-
-    def small_presets(family):
-        presets = load(family)
-        return presets | {"default": presets["default"] | smaller.get(family, {})}
-
-    monkeypatch.setattr(resources, "load_presets", small_presets)
-    monkeypatch.setattr("stockloom.forecasters.fit.MIN_STEPS", 5)
     return tmp_path
 
 

@@ -115,6 +115,11 @@ def test_every_format_still_opens_and_gives_the_same_outputs(kind, version):
     assert outputs_of(kind, folder / kind) == pytest.approx(expected, abs=1e-3)
 
 
+def test_a_generator_with_a_step_for_each_day_gives_the_same_outputs():
+    expected = json.loads((FIXTURES / "format-2" / "outputs.json").read_text())["generator-of-days"]
+    assert outputs_of("generator", FIXTURES / "format-2" / "generator-of-days") == pytest.approx(expected, abs=1e-3)
+
+
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize(
     ("fault", "message"), [("newer", "Upgrade stockloom"), ("cut", "damaged"), ("pickle", "damaged")]

@@ -61,9 +61,11 @@ def like_windows(monkeypatch):
 
 
 @pytest.mark.skipif(not hasattr(psutil.Process, "memory_maps"), reason="this system does not list a process's maps")
-def test_no_folder_is_renamed_while_one_of_its_files_is_mapped(like_windows, market, generator_folder, tmp_path):
+def test_no_folder_is_renamed_while_one_of_its_files_is_mapped(
+    like_windows, small_presets, market, generator_folder, tmp_path
+):
     panel = sl.prepare(market.prices, tmp_path / "p")
-    options = {"backbones": ["ridge"], "augmenters": ["editor"], "seeds": 1, "editor_preset": "quick"}
+    options = {"backbones": ["ridge"], "augmenters": ["editor"], "seeds": 1}
     sl.compare(
         panel, TEST, tmp_path / "c", since="2016-01-01", settings={"max_windows": 2000, "window_days": 2}, **options
     )

@@ -35,7 +35,15 @@ def test_two_processes_end_with_the_same_weights_and_divide_a_study(panel, marke
     market.prices[:3000].to_parquet(tmp_path / "prices.parquet")
     (tmp_path / "driver.py").write_text(DRIVER)
     commands = [
-        [ROOT / "scripts/train_dit.py", panel.folder, "--out", tmp_path / "e", *as_options(SMALL_EDITOR)],
+        [
+            ROOT / "scripts/train_dit.py",
+            panel.folder,
+            "--until",
+            "2015-06-30",
+            "--out",
+            tmp_path / "e",
+            *as_options(SMALL_EDITOR),
+        ],
         [
             ROOT / "scripts/train_forecaster.py",
             panel.folder,

@@ -43,7 +43,7 @@ def test_a_run_that_keeps_being_cut_short_ends_like_an_unbroken_one(
     kind, panel, market, editor_folder, tmp_path, monkeypatch
 ):
     run = {
-        "editor": lambda out: sl.train_editor(panel, out, settings=SMALL_EDITOR),
+        "editor": lambda out: sl.train_editor(panel, out, until="2015-06-30", settings=SMALL_EDITOR),
         "forecaster": lambda out: sl.train_forecaster(
             panel,
             out,

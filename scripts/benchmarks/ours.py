@@ -1,5 +1,7 @@
 """stockloom's side of each benchmark, and the baselines that need its models."""
 
+import json
+
 import numpy as np
 import pandas as pd
 from timing import BATCH, FACTORS, WINDOW, best_of, serve
@@ -119,6 +121,13 @@ def backtest(folder, top):
     prices["factor"] = np.float32(1)
     seconds, daily = best_of(5, lambda: sl.backtest(scores, prices, top=top, drop=top, rules="qlib").daily)
     daily.to_parquet(folder / "our-backtest.parquet")
+    return seconds
+
+
+def formulas(folder, name, bars):
+    prices, texts = pd.read_parquet(folder / f"{bars}.parquet"), json.loads((folder / f"{name}.json").read_text())
+    seconds, table = best_of(2, lambda: sl.formulas(prices, texts, jumps="real"))
+    table.head(20_000).to_parquet(folder / f"our-{name}.parquet")
     return seconds
 
 

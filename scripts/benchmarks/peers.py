@@ -187,6 +187,69 @@ def qlib_formulas(folder, name):
     return seconds
 
 
+def translated(folder, operators, column):
+    """The benchmark's own formulas, in a peer's operators."""
+    formulas = json.loads((folder / "formulas.json").read_text())
+    names = operators | {f"_{name}": column(name) for name in FIELDS}
+    return {name: eval(text.replace("$", "_"), names) for name, text in formulas.items()}
+
+
+def polars_formulas(folder):
+    """Time series are computed by stock and ranks by day, each distinct input of a rank once."""
+    import polars as pl
+    from polars_ta import wq
+
+    prices = pl.read_parquet(folder / "whole-bars.parquet")
+
+    def run():
+        inputs = {}
+
+        def ranked(series):
+            name = inputs.setdefault(str(series), (f"input {len(inputs)}", series))[0]
+            return wq.cs_rank(pl.col(name))
+
+        operators = {"Mean": wq.ts_mean, "Max": wq.ts_max, "Sum": wq.ts_sum, "Rank": wq.ts_rank, "Ref": wq.ts_delay}
+        operators |= {"Std": lambda x, days: wq.ts_std_dev(x, days, 1), "Corr": wq.ts_corr, "CSRank": ranked}
+        formulas = translated(folder, operators, pl.col)
+        by_day = {name: own.over("date") for name, own in formulas.items() if name.startswith("across")}
+        by_stock = {name: own for name, own in formulas.items() if name not in by_day} | dict(inputs.values())
+        table = prices.lazy().with_columns(**{name: own.over("symbol") for name, own in by_stock.items()})
+        return table.with_columns(**by_day).select("date", "symbol", *formulas).collect()
+
+    seconds, table = best_of(2, run)
+    table.filter(pl.col("symbol") == "SIM0000").write_parquet(folder / "polars-formulas.parquet")
+    return seconds
+
+
+def kunquant_formulas(folder):
+    """Compiling is timed too, since new formulas need it."""
+    from KunQuant import Op, ops
+    from KunQuant.Driver import KunCompilerConfig
+    from KunQuant.jit import cfake
+    from KunQuant.runner import KunRunner
+    from KunQuant.Stage import Function
+
+    wide = pd.read_parquet(folder / "whole-bars.parquet").pivot(index="date", columns="symbol")
+    inputs = {name: np.ascontiguousarray(wide[name].to_numpy("f4")) for name in FIELDS}
+    operators = {"Mean": ops.WindowedAvg, "Max": ops.WindowedMax, "Sum": ops.WindowedSum, "Ref": ops.BackRef}
+    operators |= {"Rank": lambda x, days: ops.TsRank(x, days) / days, "Std": ops.WindowedStddev, "CSRank": Op.Rank}
+    operators["Corr"] = lambda x, y, days: ops.WindowedCorrelation(x, days, y)
+
+    def run():
+        with (builder := Op.Builder()):
+            for name, value in translated(folder, operators, Op.Input).items():
+                Op.Output(value, name.replace(" ", "_"))
+        config = KunCompilerConfig(input_layout="TS", output_layout="TS")
+        library = cfake.compileit([("own", Function(builder.ops), config)], "own", cfake.CppCompilerConfig())
+        executor = KunRunner.createMultiThreadExecutor(int(os.environ["OMP_NUM_THREADS"]))
+        return KunRunner.runGraph(executor, library.getModule("own"), inputs, 0, len(wide))
+
+    seconds, found = best_of(1, run)
+    table = pd.DataFrame({name.replace("_", " "): values[:, 0] for name, values in found.items()})
+    table.to_parquet(folder / "kunquant-formulas.parquet")
+    return seconds
+
+
 def wide_returns(folder):
     closes = pd.read_parquet(folder / "prices.parquet").pivot(index="date", columns="symbol", values="close")
     return closes.astype(float).ffill().pct_change()

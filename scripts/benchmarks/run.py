@@ -43,6 +43,29 @@ def measure(command, threads):
     return (output and json.loads(output[-1])) or time.perf_counter() - start, peak / 1e9
 
 
+def random_formulas():
+    """A hundred formulas, each two windows deep, in operators that every peer has."""
+    random = np.random.default_rng(1)
+    ratios = [
+        "$close / Ref($close, 1) - 1",
+        "$high / $low",
+        "$close / $open",
+        "$volume / Ref($volume, 1)",
+        "$open / $low",
+    ]
+
+    def rolled(series):
+        days = random.choice([5, 10, 15, 20, 30, 40, 60])
+        name = random.choice(["Mean", "Max", "Sum", "Rank", "Std", "Corr"])
+        return f"Corr({series}, $volume, {days})" if name == "Corr" else f"{name}({series}, {days})"
+
+    def formula():
+        return rolled(f"{random.choice(ratios)} - {rolled(random.choice(ratios))}")
+
+    texts = {f"along {index}": formula() for index in range(67)}
+    return texts | {f"across {index}": f"CSRank({formula()})" for index in range(33)}
+
+
 class Bench:
     def __init__(self, work, size, peers):
         self.folder, self.peers, self.large, (self.stocks, days) = work / size, peers, size == "large", SIZES[size]
@@ -87,6 +110,29 @@ class Bench:
         theirs = self.table("qlib-factors").merge(own[["date", "symbol"]])
         np.testing.assert_allclose(theirs[["date", "symbol"]].merge(own).iloc[:, 2:], theirs.iloc[:, 2:], 1e-4, 1e-5)
         yield "Alpha158, one core", "Qlib", self.rows, ours, qlib
+
+    def formulas(self):
+        texts = random_formulas()
+        along = {name: text for name, text in texts.items() if name.startswith("along")}
+        for name, own in (("formulas", texts), ("along", along)):
+            (self.folder / f"{name}.json").write_text(json.dumps(own))
+        wide = self.prices.pivot(index="date", columns="symbol").ffill().bfill()  # the peers know no suspensions
+        wide.stack().reset_index().sort_values(["symbol", "date"]).to_parquet(
+            self.folder / "whole-bars.parquet", index=False
+        )
+        ours = self.ours("formulas", "formulas", "whole-bars")
+        own = self.table("our-formulas").query("symbol == 'SIM0000'")
+        for title, key in (("polars_ta", "polars"), ("KunQuant, compiling included", "kunquant")):
+            theirs = self.peer(f"{key}_formulas")
+            # Their ranks are scaled a little differently, and their first windows are missing.
+            agreement = own[list(texts)][150:].corrwith(self.table(f"{key}-formulas")[list(texts)][150:].astype(float))
+            assert (agreement > 0.99).sum() >= 90, agreement.sort_values()
+            yield "100 formulas, a third across stocks", title, self.rows, ours, theirs
+        ours, theirs = self.ours("formulas", "along", "prices"), self.peer("qlib_formulas", "along")
+        expected = self.table("qlib-along").merge(self.table("our-along")[["date", "symbol"]])
+        found = expected[["date", "symbol"]].merge(self.table("our-along"))
+        assert np.isclose(found[list(along)], expected[list(along)], 1e-3, 1e-4, equal_nan=True).mean() > 0.999
+        yield "Their 67 within a stock", "Qlib", self.rows, ours, theirs
 
     def prepare(self):
         command = [
@@ -224,6 +270,7 @@ class Bench:
 
 STAGES = [
     "alpha158",
+    "formulas",
     "prepare",
     "batches",
     "epochs",

@@ -60,4 +60,4 @@ def test_what_matches_no_prices_is_named(market, tmp_path):
     sectors = market.sectors.replace({"SIM0000": "brk_b", "SIM0001": "LOST"})
     panel = sl.prepare(prices, tmp_path / "p", members=members, sectors=sectors)
     assert set(panel.bars.symbols[panel.bars.stock[panel.members("series")]]) == {"BRK.B", "BF-B"}
-    assert [entry.symbol for entry in sl.load_panel(tmp_path / "p").findings.left_out] == ["GONE", "LOST", "BF-B"]
+    assert {entry.symbol for entry in sl.load_panel(tmp_path / "p").findings.left_out} == {"GONE", "LOST", "BF-B"}

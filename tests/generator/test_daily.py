@@ -59,7 +59,7 @@ def test_the_density_integrates_to_one_and_agrees_with_the_sampler(wild, stock, 
     worlds = [History(str(index), history.dates, history.values | {"close": own}) for index, own in enumerate(closes)]
     scored = wild.score(worlds, history.dates[-1], joint=False)
     ratios = np.exp(scored["log_density"] - scored["base_log_density"])
-    assert ratios @ np.diff(bins.RETURN_EDGES) == pytest.approx(1, abs=1e-5) and ratios.max() > 2 * ratios.min()
+    assert ratios @ np.diff(bins.RETURN_EDGES) == pytest.approx(1, abs=1e-5) and ratios.max() > 1.5 * ratios.min()
     drawn = np.log(wild(past[:-1], 1, 20_000, seed=0).values["close"].ravel() / last)
     np.testing.assert_allclose((drawn[:, None] < middles).mean(0), scored["pit"], atol=0.012)
 

@@ -186,7 +186,7 @@ def test_fine_tuning_changes_the_weights_and_keeps_the_later_last_day(generator,
     assert tuned.config.last_day == UNTIL
     assert not torch.equal(tuned.head.returns.weight, generator.model.head.returns.weight)
     assert "not measured" in (tmp_path / "g" / "README.md").read_text()
-    options["settings"] |= {"learning_rate": 0.08}
+    options["settings"] |= {"learning_rate": 0.3}
     sl.train_generator(stock, tmp_path / "spoiled", **options)
     assert "from 2016-08-09, so worse than the parent" in (tmp_path / "spoiled" / "README.md").read_text()
 

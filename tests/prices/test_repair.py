@@ -131,7 +131,8 @@ def test_risk_is_refused_while_an_undecided_jump_still_moves_it(generator):
     settled = generator(only(split(stock, 2, day=1050), "closes"), 1, 200, seed=0, jumps="splits")
     clean = generator(only(stock, "closes"), 1, 200, seed=0)
     np.testing.assert_allclose(settled.values["close"], clean.values["close"] / 2, rtol=0.01)
-    assert generator(only(split(stock, 2, day=200), "closes"), 1, 10).findings.jumps_with(Verdict.UNDECIDED)
+    shipped = sl.PriceGenerationPipeline.from_pretrained()
+    assert shipped(only(split(stock, 2, day=200), "closes"), 1, 10).findings.jumps_with(Verdict.UNDECIDED)
 
 
 @pytest.mark.parametrize(("column", "times"), [("high", 100), ("high", 3), ("low", 0.1), ("open", 0.01), ("low", 10)])

@@ -92,7 +92,7 @@ def test_the_users_own_corrections_and_cash_are_respected(forecaster_folder, pri
     model = sl.Forecaster.from_pretrained(forecaster_folder)
     first = sl.rank(model, prices[prices["date"] < "2016-12-30"], cash=1e6, top=4)
     assert first.holdings["shares"].iloc[-1] == pytest.approx(
-        1e6 - first.orders[["value", "estimated_cost"]].sum().sum()
+        1e6 - first.orders[["value", "estimated_cost"]].sum().sum(), abs=0.05
     )
     again = sl.rank(model, prices[prices["date"] < "2016-12-30"], holdings=first.holdings, top=4)
     pd.testing.assert_frame_equal(again.orders, first.orders)

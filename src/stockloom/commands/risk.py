@@ -133,7 +133,7 @@ def _scenario(
 def _verdict(results: dict[str, Any], omissions: list[str]) -> list[str]:
     sentences = risk_sentences(results)
     if results["scenario"]:
-        sentences.insert(1, shock_sentence(results))
+        sentences.append(shock_sentence(results))
     if results["backtest"] is None:
         return [
             *sentences,

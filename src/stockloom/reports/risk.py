@@ -48,7 +48,7 @@ def _picture(results: dict[str, Any], fan: pd.DataFrame, book: Book) -> Section:
         for low, high, alpha in zip(FAN_LEVELS[:3], FAN_LEVELS[:3:-1], (0.12, 0.18, 0.28), strict=True):
             outlook.fill_between(dates, bands[low], bands[high], color=BLUE, alpha=alpha, linewidth=0)
         outlook.plot(dates, bands[0.5], color=BLUE, linewidth=1.3)
-        outlook.set(title="Today's positions, % from now: median, and central 50%, 90% and 98%")
+        outlook.set(title="Return from now, %: median, and central 50, 90 and 98%")
         largest = sorted(results["positions"], key=lambda position: -abs(position["es_part"]))[:CHARTED_POSITIONS]
         values = [100 * position["es_part"] / capital for position in largest]
         parts.barh(np.arange(len(largest)), values, color=[BLUE if value > 0 else PALETTE[1] for value in values])

@@ -4,6 +4,7 @@ from typing import Any
 
 from stockloom.errors import listing
 from stockloom.metrics.significance import direction
+from stockloom.tail_risk.backtest import GENERATOR
 
 FEWEST_EXPECTED_BREACHES = 3
 FAILURES = {
@@ -18,6 +19,10 @@ def money(amount: float, capital: float) -> str:
     if capital == 1:
         return f"{amount:.2%}"
     return f"{amount:,.{0 if capital >= 1000 else 2}f} ({amount / capital:.2%})"
+
+
+def _named(source: str) -> str:
+    return f"the {source}" if source == GENERATOR else source
 
 
 def days(horizon: int) -> str:
@@ -64,15 +69,13 @@ def trusted_source(rows: list[dict[str, Any]]) -> tuple[str | None, list[str]]:
         failures.setdefault(row["source"], f"at {days(row['horizon'])} {FAILURES[row['failed'][0]].format(**row)}")
     ranked = sorted((row for row in telling if row["horizon"] == horizon), key=lambda row: row["loss"])
     sound = [row for row in ranked if row["source"] not in failures]
-    sentences = [f"Do not rely on {name}: {why}." for name, why in failures.items()]
+    sentences = [f"Do not rely on {_named(name)}: {why}." for name, why in failures.items()]
     if not sound:
         return None, ["No method passed its tests on this portfolio, so take the largest figure below.", *sentences]
     close = [row["source"] for row in sound[1:] if direction(row["behind"]) <= 0]
-    verdict = (
-        f"Trust {sound[0]['source']}: of the methods that fail no test, it had the lowest loss at {days(horizon)}."
-    )
+    verdict = f"Trust {_named(sound[0]['source'])}: of the methods that fail no test, it had the lowest loss at {days(horizon)}."
     if close:
-        verdict += f" Its lead over {listing(close)} is within noise."
+        verdict += f" Its lead over {listing(map(_named, close))} is within noise."
     if horizon < max(row["horizon"] for row in rows):
         verdict += " The longer horizon has too few periods to judge."
     return sound[0]["source"], [verdict, *sentences]

@@ -54,9 +54,8 @@ def _cash_remarks(result: BacktestResult) -> list[str]:
     cash = daily["cash"] / daily["account"]
     if max(cash.mean(), cash.max() / 3) <= MUCH_CASH:
         return []
-    remarks = [
-        f"The account was {cash.mean():.0%} cash on average, and {cash.max():.0%} on {daily['date'][cash.idxmax()].date()}."
-    ]
+    worst_day = daily["date"][cash.idxmax()].date()
+    remarks = [f"The account was {cash.mean():.0%} cash on average, and {cash.max():.0%} on {worst_day}."]
     if (too_small := np.mean(np.append(result.fills[1].reasons, 0) == Reason.TOO_SMALL)) > MUCH_CASH:
         remarks.append(f"{too_small:.0%} of the orders came to less than a lot, so the account is too small.")
     return remarks

@@ -28,7 +28,7 @@ def score_stock(model: DayTransformer, stock: Stock, market: MarketStates | None
     days = stock.days[first:]
     every = np.arange(len(days))
     own_bin = days.digits[:, RETURN].astype(int)
-    chance = chances[every, own_bin]
+    chance = chances[every, own_bin].clip(1e-300)
     mass = np.diff(RETURN_EDGES)[own_bin]
     z = days.returns / days.scales
     base = volatility.t_log_density(z) - np.log(days.scales)
