@@ -123,13 +123,26 @@ def test_a_file_of_formulas_reads_as_people_write_it(gappy, tmp_path):
     lines = "# mine\r\nup = $close >= $open  # rises\r\n\r\nMA{2,3}: Mean($close, {d})\r\n$high == $low\r\n"
     (tmp_path / "f.txt").write_text(lines, "utf-8-sig")
     assert list(sl.formulas(gappy, tmp_path / "f.txt"))[2:] == ["up", "MA2", "MA3", "$high == $low"]
+    (tmp_path / "g.txt").write_text("动量 = $close / Ref($close, 20)", "gbk")
+    assert list(sl.formulas(gappy, [tmp_path / "g.txt", (["$open"], ["first"])]))[2:] == ["动量", "first"]
+
+
+def test_gaps_in_a_factor_change_neither_its_duplicates_nor_its_turnover(market, tmp_path):
+    own = market.truth.assign(late=market.truth["score"].where(market.truth["date"] > "2016"))
+    is_known = np.random.default_rng(0).random(len(own)) > 0.3
+    own["fixed"] = own["symbol"].str[3:].astype(float).where(is_known)
+    panel = sl.prepare(market.prices, tmp_path / "p", factors=own, factor_age=0, alpha158=False)
+    table = sl.screen(panel).table.set_index("factor")
+    assert table["like"]["late"] == table["like"]["score"] and table["turnover"]["fixed"] < 0.02
+    leader = table.loc[table["like"]["score"]]
+    assert leader["adds"] == pytest.approx(leader["rank_ic"], rel=0.1)
 
 
 def test_a_model_carries_its_formulas_to_fresh_bars(market, tmp_path):
     prices = market.prices.assign(pe=np.random.default_rng(0).normal(20, 5, len(market.prices)))
     texts = {
         "reversal": "SectorRank(Mean($change - $market, 20))",
-        "cheap": "1 / EMA($pe, 3)",
+        "cheap": "$vwap / EMA($pe, 3)",
         "fell": "Mean($change < 0, 30)",
     }
     options = {"sectors": market.sectors, "alpha158": False, "label": "CSRank(Ref($close, -4) / Ref($open, -1))"}
@@ -146,6 +159,7 @@ def test_a_model_carries_its_formulas_to_fresh_bars(market, tmp_path):
     for broken, message in (
         (prices[prices["date"] >= days[-30]], "Too short a history"),
         (prices[prices["symbol"] < "SIM0010"], "whole market"),
+        (prices.assign(vwap=prices["close"]), "had neither in training"),
         (market.prices, r"no column \$pe"),
     ):
         with pytest.raises(sl.InputError, match=message):

@@ -38,6 +38,8 @@ def _beyond_noise(table: pd.DataFrame, name: str) -> pd.DataFrame:
 
 
 def _verdict(table: pd.DataFrame) -> list[str]:
+    if table["rank_ic"].isna().all():
+        return ["No factor differs between the stocks of a day, so none ranks them."]
     if np.isinf(table["rank_ic_low"]).all():
         return ["No verdict: there are too few days for an interval."]
     useful = _beyond_noise(table, "rank_ic")

@@ -88,6 +88,11 @@ class Formulas:
     def compares_stocks(self) -> bool:
         return any(node.kind is Kind.ACROSS for node in reachable(self.roots))
 
+    def supplied_fields(self, bars: DatedTable) -> list[str]:
+        """Which of vwap and amount `bars` have, if a formula uses either. Their stand-ins give other values."""
+        used = {node.constants[0] for node in reachable(self.roots) if node.kind is Kind.COLUMN}
+        return [name for name in ("vwap", "amount") if name in bars.values and used & {name, "amount"}]
+
     def engine(self, bars: DatedTable, groups: Mapping[str, list[str | None]]) -> Engine:
         """`groups` has the sector and the industry of each stock of `bars`."""
 

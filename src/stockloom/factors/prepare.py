@@ -128,6 +128,7 @@ def prepare(
         "indices": [] if indices is None else list(indices.columns),
         "factor_names": features.names,
         "formulas": {} if chosen is None else chosen.texts,
+        "supplied_fields": [] if chosen is None else chosen.supplied_fields(bars),
         "own_factors": [] if own is None else list(map(vars, own.with_coverage(bars))),
     }
     with folder.writing() as partial:

@@ -25,6 +25,7 @@ class Provenance(BaseModel):
         universe_size: the most stocks that its universe had on one day.
         trained_on_all: whether it also learned from stocks outside its universe.
         formulas: the text of each factor that is a formula.
+        supplied_fields: which of vwap and amount those took from the prices, and not from a stand-in.
         market_size: the stocks in its panel on the last day that it learned from, which such formulas may compare.
     """
 
@@ -41,6 +42,7 @@ class Provenance(BaseModel):
     universe_size: int
     trained_on_all: bool
     formulas: dict[str, str] = {}
+    supplied_fields: list[str] = []
     market_size: int = 0
 
     @field_validator("last_day")
@@ -64,6 +66,7 @@ class Provenance(BaseModel):
             universe_size=int(np.bincount(panel.bars.slot[members]).max()),
             trained_on_all=not members[rows].all(),
             formulas=panel.formulas,
+            supplied_fields=panel.facts.get("supplied_fields", []),
             market_size=int((panel.bars.slot == panel.bars.slot[rows].max()).sum()),
         )
 
@@ -102,6 +105,14 @@ class Provenance(BaseModel):
                     f"The panel stores {factor.name} less {factor.offset:.15g}, but the {self.kind} knows it less "
                     f"{offset:.15g}. Train one on this panel, or rank from the prices and `--factors`."
                 )
+
+    def require_fields(self, supplied: list[str]) -> None:
+        if supplied != self.supplied_fields:
+            raise InputError(
+                f"Of vwap and amount, the {self.kind}'s formulas had {listing(self.supplied_fields) or 'neither'} in "
+                f"training, but these prices have {listing(supplied) or 'neither'}. Give prices with the same columns, "
+                "or hide one with `--columns ignore=NAME`."
+            )
 
     def require_whole_market(self, stocks: int) -> None:
         """For formulas that compare stocks, whose values depend on which others there are."""

@@ -67,6 +67,8 @@ class FactorSource:
         own = OwnFactors([] if factors is None else read_factors(factors, options), own_factors)
         own.record(stocks.bars, stocks.bars.findings)
         formulas = Formulas.of(provenance.formulas, own, prices, options) if provenance.formulas else None
+        if formulas is not None:
+            provenance.require_fields(formulas.supplied_fields(stocks.bars))
         return cls(stocks.bars, None, own if own_names else None, own_factors, with_alpha158, stocks.groups, formulas)
 
     @property

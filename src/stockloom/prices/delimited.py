@@ -107,7 +107,7 @@ def _layout(data: bytes, own_names: frozenset[str], origin: str) -> tuple[list[s
     return (rows[header] + [""] * width)[:width], separator, header + 1
 
 
-def _as_utf8(data: bytes, origin: str) -> bytes:
+def as_utf8(data: bytes, origin: str) -> bytes:
     try:
         text: str | None = data.decode()
     except UnicodeDecodeError:
@@ -122,7 +122,7 @@ def _as_utf8(data: bytes, origin: str) -> bytes:
 def read_delimited(data: bytes, own_names: frozenset[str], origin: str) -> tuple[pa.Table, str]:
     """The table in `data`, as text columns, and its separator."""
     if not data.isascii() or b"\0" in data[:100]:
-        data = _as_utf8(data, origin)
+        data = as_utf8(data, origin)
     if b"\n" not in data:
         data = data.replace(b"\r", b"\n") + b"\n"
     if data.isspace():

@@ -73,9 +73,10 @@ def trusted_source(rows: list[dict[str, Any]]) -> tuple[str | None, list[str]]:
     if not sound:
         return None, ["No method passed its tests on this portfolio, so take the largest figure below.", *sentences]
     close = [row["source"] for row in sound[1:] if direction(row["behind"]) <= 0]
-    verdict = f"Trust {_named(sound[0]['source'])}: of the methods that fail no test, it had the lowest loss at {days(horizon)}."
+    trusted = sound[0]["source"]
+    verdict = f"Trust {_named(trusted)}: of the methods that fail no test, it had the lowest loss at {days(horizon)}."
     if close:
         verdict += f" Its lead over {listing(map(_named, close))} is within noise."
     if horizon < max(row["horizon"] for row in rows):
         verdict += " The longer horizon has too few periods to judge."
-    return sound[0]["source"], [verdict, *sentences]
+    return trusted, [verdict, *sentences]

@@ -29,6 +29,7 @@ class _Day:
     rank_ics: np.ndarray  # (1 + delays, factors)
     with_label: np.ndarray
     stocks: np.ndarray
+    ranks: np.ndarray
     scores: np.ndarray  # (factors, stocks): ranks, centred and of unit length, with 0 where missing
 
 
@@ -44,7 +45,8 @@ def _one_day(factors: np.ndarray, labels: np.ndarray, stocks: np.ndarray) -> _Da
     label_ranks = average_ranks(labels)
     rank_ics = np.stack([daily_ic(ranks, np.broadcast_to(own, ranks.shape)) for own in label_ranks])
     scores = _unit_scores(ranks)
-    return _Day((~np.isnan(ranks)).sum(1), rank_ics, scores @ _unit_scores(label_ranks[:1])[0], stocks, scores)
+    with_label = np.where(scores.any(1), scores @ _unit_scores(label_ranks[:1])[0], np.nan)
+    return _Day((~np.isnan(ranks)).sum(1), rank_ics, with_label, stocks, ranks.astype(np.float32), scores)
 
 
 def _later_labels(panel: Panel, rows: np.ndarray, is_known: np.ndarray) -> np.ndarray:
@@ -102,7 +104,7 @@ class Screening:
             self._with_label.append(day.with_label)
             if self._last is not None:
                 _, before, now = np.intersect1d(self._last.stocks, day.stocks, assume_unique=True, return_indices=True)
-                self._lasting.append(daily_ic(self._last.scores[:, before], day.scores[:, now]))
+                self._lasting.append(daily_ic(self._last.ranks[:, before], day.ranks[:, now]))
             self._last = day
 
     @property
@@ -110,9 +112,9 @@ class Screening:
         return len(self._rank_ics)
 
     def correlations(self) -> np.ndarray:
-        """The mean, over days, of the rank correlations between the factors."""
-        sizes = np.sqrt(np.diag(self.products)).clip(1e-12)
-        correlations = self.products / np.outer(sizes, sizes)
+        """The mean rank correlation of each two factors, over the days on which both vary."""
+        varies = (~np.isnan(self._with_label)).astype(float)
+        correlations = self.products / (varies.T @ varies).clip(1)
         np.fill_diagonal(correlations, 1)
         return correlations
 
@@ -137,8 +139,11 @@ class Screening:
         leaders = strongest_first[np.sort(np.unique(clusters[strongest_first], return_index=True)[1])]
         leader_of = dict(zip(clusters[leaders], leaders, strict=True))
         table["like"] = [self.names[leader_of[cluster]] for cluster in clusters]
-        inverse = np.linalg.inv(correlations[np.ix_(leaders, leaders)] + RIDGE * np.eye(len(leaders)))
-        residuals = inverse / np.sqrt(np.diag(inverse @ correlations[np.ix_(leaders, leaders)] @ inverse)).clip(1e-12)
+        strengths, axes = np.linalg.eigh(correlations[np.ix_(leaders, leaders)])
+        strengths = strengths.clip(0)  # pairs are measured on different days, so some may come out negative
+        inverse = axes / (strengths + RIDGE) @ axes.T
+        residuals = inverse / np.sqrt(np.square(axes) @ (strengths / (strengths + RIDGE) ** 2)).clip(1e-12)
         added = np.full((self.days, len(self.names)), np.nan)
-        added[:, leaders] = np.array(self._with_label)[:, leaders] @ residuals
+        with_label = np.array(self._with_label)[:, leaders]
+        added[:, leaders] = np.nan_to_num(with_label) @ residuals + 0 * with_label
         return pd.concat([table, self._estimates(added, "adds")], axis=1).iloc[strongest_first].reset_index(drop=True)

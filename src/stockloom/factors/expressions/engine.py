@@ -17,7 +17,7 @@ from stockloom.factors.expressions.nodes import Kind, Node, reachable
 from stockloom.prices.dated import DatedTable
 from stockloom.threads import thread_map
 
-STOCKS_AT_ONCE = 16
+STOCKS_AT_ONCE = 32
 INPUTS_AT_ONCE = 24  # of operators across stocks, each of which holds a value for every row
 
 

@@ -85,11 +85,11 @@ class _Parser:
         if self.text[self._span(tree)[0]] != "$":
             self.refuse(tree, f"a column starts with $, as in ${tree.id}")
         name = tree.id[1:]
-        if self.columns is None or name in self.columns:
-            return column(name)
-        if name not in DERIVED:
+        if name in DERIVED and name not in (self.columns or ()):
+            return DERIVED[name]
+        if self.columns is not None and name not in self.columns:
             self.refuse(tree, f"there is no column ${name}. There are {listing([*self.columns, *DERIVED], 14)}")
-        return DERIVED[name]
+        return column(name)
 
     def _operator(self, tree: ast.expr, name: str) -> Operator:
         if name in _HINTS:

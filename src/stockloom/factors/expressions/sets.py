@@ -8,9 +8,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from charset_normalizer import from_bytes
+import pandas as pd
 
 from stockloom.errors import InputError, listing
+from stockloom.prices.delimited import as_utf8
 from stockloom.prices.side_tables import MAX_FACTORS
 from stockloom.resources import load_presets
 
@@ -33,22 +34,26 @@ def _expanded(name: str, text: str) -> Iterator[tuple[str, str]]:
 
 
 def _of_file(path: Path) -> Iterable[tuple[str, object]]:
-    text = str(from_bytes(path.read_bytes()).best() or "")
+    text = as_utf8(path.read_bytes(), str(path)).decode()
     if path.suffix.lower() not in (".toml", ".json"):
-        lines = [line for own in text.splitlines() if (line := own.partition("#")[0].strip())]
+        lines = [line for own in text.splitlines() if (line := own.partition("#")[0].strip().strip(",\"'"))]
         return [(named[1], named[2]) if (named := _NAMED_LINE.fullmatch(line)) else (line, line) for line in lines]
     try:
         table = tomllib.loads(text) if path.suffix.lower() == ".toml" else json.loads(text)
     except ValueError as error:
         raise InputError(f"{path} cannot be read: {error}.") from error
-    if not isinstance(table, dict):
-        raise InputError(f"{path} must hold a table of names and formulas.")
-    return table.items()
+    return _entries(table)
 
 
 def _entries(source: FormulaSource) -> Iterable[tuple[str, object]]:
-    if isinstance(source, Mapping):
+    if isinstance(source, Mapping | pd.Series):
         return source.items()
+    if isinstance(source, tuple) and len(source) == 2 and all(isinstance(part, list) for part in source):
+        if len(source[0]) != len(source[1]):
+            raise InputError(f"There are {len(source[0])} formulas, but {len(source[1])} names.")
+        return zip(source[1], source[0], strict=True)  # Qlib's fields and names
+    if not isinstance(source, str | os.PathLike | Iterable):
+        raise InputError(f"A formula must be text, not {type(source).__name__}.")
     if not isinstance(source, str | os.PathLike):
         return [entry for part in source for entry in _entries(part)]
     sets = load_presets("formulas")

@@ -39,16 +39,22 @@ def _banded_sum(weights: torch.Tensor, memory: torch.Tensor) -> torch.Tensor:
     return torch.cat(sums, 1)
 
 
-class PathMemory:
-    """What one layer remembers while paths are drawn: each stock's real days once, and each path's own."""
+def sums_ahead(weights: torch.Tensor, memory: torch.Tensor, horizon: int) -> torch.Tensor:
+    """What real days, (heads, days, stocks, size), add to the sums of each coming day that still reaches them."""
+    context = weights.shape[1]
+    latest_first = memory[:, -context:].flip(1)
+    ahead = F.pad(weights, (0, context)).unfold(1, latest_first.shape[1], 1)[:, 1 : min(horizon, context) + 1]
+    return (ahead @ latest_first.flatten(2)).unflatten(2, memory.shape[2:])
 
-    def __init__(self, weights: torch.Tensor, history: torch.Tensor, paths: int, horizon: int) -> None:
-        """`history` is (heads, days, stocks, size), with the latest day first."""
-        heads, _, self.stocks, size = history.shape
+
+class PathMemory:
+    """What one layer remembers while paths are drawn: each stock's `sums_ahead` once, and each path's own days."""
+
+    def __init__(self, weights: torch.Tensor, history: torch.Tensor, paths: int) -> None:
+        heads, room, self.stocks, size = history.shape
         self.weights = weights
-        self.context = weights.shape[1]
-        self.history = history.flatten(2)
-        self.own = history.new_empty(heads, min(horizon, self.context), self.stocks * paths * size)
+        self.history = history
+        self.own = history.new_empty(heads, room, self.stocks * paths * size)
         self.days = 0
 
     def add(self, memory: torch.Tensor) -> torch.Tensor:
@@ -59,9 +65,8 @@ class PathMemory:
         filled = min(self.days, room)
         distances = (self.days - 1 - torch.arange(filled, device=memory.device)) % room
         sums = (self.weights[:, None, distances] @ self.own[:, :filled]).view(heads, self.stocks, -1, memory.shape[-1])
-        if (reach := min(self.context - self.days, self.history.shape[1])) > 0:
-            shared = self.weights[:, None, self.days : self.days + reach] @ self.history[:, :reach]
-            sums += shared.view(heads, self.stocks, 1, -1)
+        if self.days <= room:
+            sums += self.history[:, self.days - 1, :, None]
         return sums.view(memory.shape)
 
 

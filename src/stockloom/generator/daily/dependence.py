@@ -111,7 +111,7 @@ class JointChance:
         loadings = self.dependence.loadings[:, None]
         kinds = np.searchsorted(np.cumsum(CHANCES)[:-1], self.random.random(len(self.variances)))
         exposure = loadings * np.sqrt(self.variances)
-        rest = self.dependence.rest @ self._normals(self.dependence.rest.shape[1])
+        rest = _product(self.dependence.rest, self._normals(self.dependence.rest.shape[1]))
         shocks = exposure * (MEANS[kinds] + SPREADS[kinds] * self._normals()) + REST_SPREADS[kinds] * rest
         rest_variance = (1 - loadings**2).clip(0)
         uniforms = np.zeros_like(shocks)
@@ -119,7 +119,7 @@ class JointChance:
             deviation = np.sqrt(np.square(exposure * spread) + rest_spread**2 * rest_variance)
             uniforms += chance * _normal_cdf((shocks - exposure * mean) / deviation)
         # The factor as `Dependence.of` would measure it from these shocks.
-        factor = loadings[:, 0] @ (shocks / np.sqrt(np.square(exposure) + rest_variance)) / np.square(loadings).sum()
+        factor = (loadings * shocks / np.sqrt(np.square(exposure) + rest_variance)).sum(0) / np.square(loadings).sum()
         self.variances = next_variance(self.variances, factor).astype(np.float32)
         return uniforms
 
@@ -136,6 +136,11 @@ class JointChance:
             uniforms[part] = _normal_cdf(loadings * self._normals() + np.sqrt(1 - loadings**2) * self._normals(stocks))
         self.random.random(dtype=np.float32, out=uniforms[PARTS:])
         return uniforms
+
+
+def _product(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Between the model's steps, NumPy's own threads would fight torch's for the cores."""
+    return (torch.from_numpy(first) @ torch.from_numpy(second)).numpy()
 
 
 def _normal_cdf(values: np.ndarray) -> np.ndarray:

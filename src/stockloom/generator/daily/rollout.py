@@ -6,10 +6,9 @@ from typing import Protocol
 
 import numpy as np
 import torch
-from torch.nn import functional as F
 
 from stockloom.generator.daily import market_state, prices
-from stockloom.generator.daily.attention import PathMemory
+from stockloom.generator.daily.attention import PathMemory, sums_ahead
 from stockloom.generator.daily.bins import PARTS, RETURN, RETURN_EDGES, SHAPE_EDGES
 from stockloom.generator.daily.inputs import Stock, covariates_of
 from stockloom.generator.daily.model import HAS_LIMIT, HAS_MARKET, SHAPES, DayTransformer
@@ -51,6 +50,7 @@ class Start:
         covariates: torch.Tensor,
         is_day: torch.Tensor,
         market: np.ndarray | None,
+        horizon: int,
     ) -> "Start":
         """The tensors hold each stock's latest days, padded on the left."""
         states, memories = model.read_days(digits, covariates, is_day)
@@ -58,7 +58,7 @@ class Start:
         last_states = np.stack([stock.days.states[-1] for stock in stocks])
         return cls(
             hidden=states[-1][:, -1],
-            memories=[memory.flip(1)[:, : model.config.context_days] for memory in memories],
+            memories=[sums_ahead(*layer, horizon) for layer in zip(model.distance_weights(), memories, strict=True)],
             flags=covariates[:, -1, [HAS_LIMIT, HAS_MARKET]].cpu().numpy(),
             states=last_states,
             closes=np.array([history.close[-1] for history in histories], float),
@@ -72,11 +72,7 @@ class Start:
         def join(name: str) -> np.ndarray:
             return np.concatenate([getattr(part, name) for part in parts])
 
-        days = max(part.memories[0].shape[1] for part in parts)
-        memories = [
-            torch.cat([F.pad(memory, (0, 0, 0, 0, 0, days - memory.shape[1])) for memory in layer], 2)
-            for layer in zip(*(part.memories for part in parts), strict=True)
-        ]
+        memories = [torch.cat(layer, 2) for layer in zip(*(part.memories for part in parts), strict=True)]
         grid = prices.Grid(*map(np.concatenate, zip(*(part.grid for part in parts), strict=True)))
         hidden = torch.cat([part.hidden for part in parts])
         return cls(
@@ -98,7 +94,7 @@ class Rollout:
         self.untrained = untrained
         self.hidden = start.hidden  # one row a stock, until its paths part
         self.past = [
-            PathMemory(weights, memory, paths, horizon)
+            PathMemory(weights, memory, paths)
             for weights, memory in zip(model.distance_weights(), start.memories, strict=True)
         ]
         self.market = None if start.market is None else start.market[None]

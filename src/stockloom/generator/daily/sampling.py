@@ -20,7 +20,6 @@ from stockloom.prices.symbols import match_symbols
 
 BLOCK_ROWS = 8192
 BLOCK_ROW_DAYS = 4_000_000
-FEWEST_PATHS = 10  # in a block, or reading the stocks' shared memory would cost more than the paths
 STOCKS_AT_ONCE = 128  # whose histories the trunk reads together
 Values = dict[str, np.ndarray]  # by field: (stocks, paths, horizon)
 
@@ -54,19 +53,19 @@ class Prompts:
         state = None if market is None else market.states[-1]
         return cls(stocks, ids, torch.from_numpy(characters != SPACE), torch.from_numpy(covariates), state)
 
-    def _read(self, model: DayTransformer, rows: slice) -> Start:
+    def _read(self, model: DayTransformer, rows: slice, horizon: int) -> Start:
         text = Text(self.input_ids[rows].to(model.device).long(), self.attention_mask[rows].to(model.device))
         # Each row's days are numbered from its first, and the cache wants them to end together.
         places = torch.arange(-int(text.days.max()), 0, device=model.device) + text.days[:, None]
         digits = text.digits.take_along_dim(places.clamp(min=0)[..., None], 1)
         covariates = self.covariates[rows].to(model.device).take_along_dim(places.clamp(min=0)[..., None], 1)
-        return Start.of(model, self.stocks[rows], digits, covariates, places >= 0, self.market)
+        return Start.of(model, self.stocks[rows], digits, covariates, places >= 0, self.market, horizon)
 
     @torch.inference_mode()
-    def start(self, model: DayTransformer, rows: slice) -> Start:
+    def start(self, model: DayTransformer, rows: slice, horizon: int) -> Start:
         first, stop, _ = rows.indices(len(self.stocks))
         steps = range(first, stop, STOCKS_AT_ONCE)
-        return Start.joined([self._read(model, slice(row, min(row + STOCKS_AT_ONCE, stop))) for row in steps])
+        return Start.joined([self._read(model, slice(row, min(row + STOCKS_AT_ONCE, stop)), horizon) for row in steps])
 
 
 @dataclass
@@ -105,7 +104,7 @@ class _JointDraws:
 
 
 def _blocks(count: int, size: int) -> list[slice]:
-    return [slice(first, min(first + size, count)) for first in range(0, count, max(size, 1))]
+    return [slice(first, min(first + size, count)) for first in range(0, count, size)]
 
 
 def _rows_at_once(horizon: int) -> int:
@@ -124,7 +123,7 @@ def draw_independent(
     stocks, paths, horizon = out["close"].shape
     rows = _rows_at_once(horizon)
     for own in _blocks(stocks, max(rows // paths, 1)):
-        start = prompts.start(model, own)
+        start = prompts.start(model, own, horizon)
         for block in _blocks(paths, rows):
             rollout = Rollout(model, start, block.stop - block.start, horizon, untrained)
             rollout.run(_IndependentDraws(chances[own], block, horizon), {name: out[name][own, block] for name in out})
@@ -146,12 +145,12 @@ def draw_joint(
     shared = SharedDays(prompts.stocks)
     dependence = Dependence.of(shared)
     twins = find_twins(shared, shocked)
-    start = prompts.start(model, slice(None))
+    start = prompts.start(model, slice(None), horizon)
     plan = plan_shock(shared, shock, shocked, start.grid.limit, horizon, twins) if shock else None
     start.grid.tick[shocked] = 0
     random = np.random.default_rng(seed)
     has_shapes = horizon > 1 or len(out) > 1
-    for block in _blocks(paths, max(_rows_at_once(horizon) // stocks, FEWEST_PATHS)):
+    for block in _blocks(paths, max(_rows_at_once(horizon) // stocks, 1)):
         count = block.stop - block.start
         draws = _JointDraws(
             JointChance(dependence, count, random, has_shapes), Ties(twins, plan, count, horizon, random)
