@@ -24,7 +24,11 @@ PRICES = ["open", "high", "low", "close"]
 def opinionated(**config):
     """A model whose random weights are large enough for its context to matter."""
     with seeded(0):
-        model = DayTransformer(DayConfig(**{"hidden_size": 16, "num_attention_heads": 4, "context_days": 24} | config))
+        model = DayTransformer(
+            DayConfig(
+                **{"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 4, "context_days": 24} | config
+            )
+        )
         for parameter in model.parameters():
             parameter.data += 0.12 * torch.randn_like(parameter)
     return PriceGenerationPipeline.of_model(model, "cpu")

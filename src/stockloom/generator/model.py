@@ -10,12 +10,12 @@ from transformers import (
     AutoConfig,
     AutoModelForCausalLM,
     DynamicCache,
-    PreTrainedConfig,
     PreTrainedModel,
 )
 from transformers.modeling_outputs import CausalLMOutputWithPast
 
 from stockloom.errors import InputError
+from stockloom.generator.config import GeneratorConfig
 from stockloom.generator.encodings import make_encoding
 from stockloom.generator.shared_prompt import SharedPrompt
 from stockloom.generator.text import ALPHABET, GrammarGenerationMixin
@@ -24,34 +24,15 @@ from stockloom.generator.text import ALPHABET, GrammarGenerationMixin
 CACHE_FIELD = "cache" if "cache" in CausalLMOutputWithPast.__dataclass_fields__ else "past_key_values"
 
 
-class PriceConfig(PreTrainedConfig):
-    """`encoding` holds the encoding's fields, `last_day` the last day that training saw, `facts` the model card."""
+class PriceConfig(GeneratorConfig):
+    """Of a model that takes a step for each character."""
 
     model_type = "stockloom-price"
+    default_encoding = "raw"
 
-    def __init__(
-        self,
-        hidden_size: int = 64,
-        num_hidden_layers: int = 2,
-        num_attention_heads: int = 2,
-        max_position_embeddings: int = 336,
-        rotary: bool = True,
-        dropout: float = 0.0,
-        encoding: dict[str, Any] | None = None,
-        last_day: str | None = None,
-        facts: dict[str, Any] | None = None,
-        **kwargs: Any,
-    ) -> None:
-        self.hidden_size = hidden_size
-        self.num_hidden_layers = num_hidden_layers
-        self.num_attention_heads = num_attention_heads
+    def __init__(self, max_position_embeddings: int = 336, rotary: bool = True, **kwargs: Any) -> None:
         self.max_position_embeddings = max_position_embeddings
         self.rotary = rotary
-        self.dropout = dropout
-        self.vocab_size = len(ALPHABET)
-        self.encoding = encoding or {"name": "raw"}
-        self.last_day = last_day
-        self.facts = facts or {}
         super().__init__(**kwargs)
 
 

@@ -6,10 +6,11 @@ import numpy as np
 import torch
 from torch import nn
 from torch.nn import functional as F
-from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedConfig, PreTrainedModel
+from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedModel
 from transformers.modeling_outputs import CausalLMOutput
 
 from stockloom.errors import InputError
+from stockloom.generator.config import GeneratorConfig
 from stockloom.generator.daily import bins
 from stockloom.generator.daily.attention import DayAttention, PathMemory
 from stockloom.generator.daily.base import LEVELS
@@ -25,32 +26,14 @@ SHAPES = bins.PARTS - 1
 NEVER = -1e4  # the logit of a character that cannot come next
 
 
-class DayConfig(PreTrainedConfig):
-    """`context_days` is how far each layer attends. The other fields are those of `PriceConfig`."""
+class DayConfig(GeneratorConfig):
+    """`context_days` is how far each layer attends."""
 
     model_type = "stockloom-daily"
+    default_encoding = "days"
 
-    def __init__(
-        self,
-        hidden_size: int = 32,
-        num_hidden_layers: int = 1,
-        num_attention_heads: int = 8,
-        context_days: int = 256,
-        dropout: float = 0.0,
-        encoding: dict[str, Any] | None = None,
-        last_day: str | None = None,
-        facts: dict[str, Any] | None = None,
-        **kwargs: Any,
-    ) -> None:
-        self.hidden_size = hidden_size
-        self.num_hidden_layers = num_hidden_layers
-        self.num_attention_heads = num_attention_heads
+    def __init__(self, context_days: int = 256, **kwargs: Any) -> None:
         self.context_days = context_days
-        self.dropout = dropout
-        self.vocab_size = len(ALPHABET)
-        self.encoding = encoding or {"name": "days"}
-        self.last_day = last_day
-        self.facts = facts or {}
         super().__init__(**kwargs)
 
 
