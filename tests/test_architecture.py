@@ -37,7 +37,26 @@ def test_there_is_one_training_loop():
     assert [path.name for path in SOURCE.rglob("*.py") if ".backward(" in path.read_text("utf-8")] == ["steppers.py"]
 
 
+def imported_by(*command):
+    done = python("-X", "importtime", "-m", "stockloom", *command)
+    assert done.returncode == 0, done.stderr[-1000:]
+    return {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
+
+
 def test_help_imports_nothing_heavy():
-    done = python("-X", "importtime", "-m", "stockloom", "--help")
-    imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
-    assert "compare" in done.stdout and "typer" in imported and not imported & {"torch", "pandas", "numpy"}
+    imported = imported_by("--help")
+    assert "typer" in imported and not imported & {"torch", "pandas", "numpy"}
+
+
+def test_prepare_imports_no_library_of_models(market, tmp_path):
+    market.prices.to_parquet(tmp_path / "prices.parquet")
+    imported = imported_by("prepare", tmp_path / "prices.parquet", "--out", tmp_path / "panel")
+    assert "numba" in imported and not imported & {"torch", "datasets", "huggingface_hub", "scipy.stats"}
+
+
+def test_rank_imports_no_library_that_only_training_needs(market, tmp_path):
+    market.prices.to_parquet(tmp_path / "prices.parquet")
+    command = ["rank", "forecaster-cn-2020", tmp_path / "prices.parquet", "--transfer", "--cash", "1e6"]
+    imported = imported_by(*command, "--out", tmp_path / "scores.csv")
+    assert "torch" in imported
+    assert not imported & {"diffusers", "transformers", "accelerate", "datasets", "torch._dynamo", "scipy.stats"}

@@ -1,17 +1,20 @@
 """The device and the precision to work in, and torch's random streams."""
 
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
-from accelerate import Accelerator, DistributedDataParallelKwargs, InitProcessGroupKwargs
-from accelerate.state import is_initialized
 
 from stockloom.errors import require_choice, require_range
 from stockloom.processes import PATIENCE, process_count
+
+if TYPE_CHECKING:
+    from accelerate import Accelerator
 
 DTYPES = {"no": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
@@ -26,11 +29,16 @@ def choose_precision() -> str:
     return "bf16" if torch.cpu._is_avx512_bf16_supported() else "no"
 
 
-def shared_accelerator() -> Accelerator | None:
+def shared_accelerator() -> "Accelerator | None":
     """The caller's own Accelerate setup, or else one for the processes of `accelerate launch`, or else None.
 
     An `Accelerator` fixes the precision of the whole process for good, so a single process never starts one.
     """
+    if process_count() == 1 and "accelerate" not in sys.modules:  # so nobody has set it up, and it is slow to import
+        return None
+    from accelerate import Accelerator, DistributedDataParallelKwargs, InitProcessGroupKwargs
+    from accelerate.state import is_initialized
+
     handlers = [DistributedDataParallelKwargs(find_unused_parameters=True), InitProcessGroupKwargs(timeout=PATIENCE)]
     if is_initialized():
         return Accelerator(kwargs_handlers=handlers)

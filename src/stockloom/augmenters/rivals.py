@@ -10,8 +10,8 @@ from torch.func import functional_call
 from torch.nn import functional as F
 
 from stockloom.augmenters.base import Augmenter, with_leading
-from stockloom.factors.normalizer import CLIP
 from stockloom.factors.windows import Batch, SampleObjective, Samples
+from stockloom.factors.z_scores import CLIP
 from stockloom.hardware import seeded
 from stockloom.settings import BatchSize, Count, Dropout, Positive, Settings, Share
 from stockloom.training.loop import train

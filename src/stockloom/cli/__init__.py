@@ -1,5 +1,7 @@
 """The command line: arguments in, a library call, the result out."""
 
+import atexit
+import gc
 import logging
 import os
 import sys
@@ -14,6 +16,7 @@ QUIET = {
     "DATASETS_VERBOSITY": "error",
     "HF_HUB_DISABLE_PROGRESS_BARS": "1",
 }
+OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
 
 class _AboveTheBars(logging.Handler):
@@ -23,8 +26,15 @@ class _AboveTheBars(logging.Handler):
         console.print(record.getMessage(), markup=False, emoji=False, soft_wrap=True)
 
 
+def _spare_the_collector() -> None:
+    """Imports make millions of objects that live to the end. Searching them for cycles takes a third of a short run."""
+    gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)  # or Python would search them once more as it exits
+
+
 def main(*command: str) -> None:
     """Run the command line, with `command` put before the process's own arguments."""
+    _spare_the_collector()
     for name, value in QUIET.items():
         os.environ.setdefault(name, value)
     log = logging.getLogger("stockloom")

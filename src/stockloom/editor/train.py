@@ -14,6 +14,7 @@ from stockloom.editor.settings import DIFFUSION_STEPS, EditorSettings, editor_se
 from stockloom.editor.steering import LabelSteering
 from stockloom.editor.student import OnePassEditor
 from stockloom.editor.transformer import FactorDiT
+from stockloom.factors.normalizer import RobustNormalizer
 from stockloom.factors.panel import Panel, load_panel
 from stockloom.factors.provenance import Provenance, describe_data
 from stockloom.factors.training_data import TrainingData
@@ -50,7 +51,8 @@ def new_editor(samples: Samples, sector_names: list[str], settings: EditorSettin
     scheduler = DDIMScheduler(
         DIFFUSION_STEPS, beta_start=1e-4, beta_end=0.02, beta_schedule="linear", clip_sample=False
     )
-    editor = FactorEditPipeline(transformer, scheduler, samples.store.normalizer, GaussianPrior(size=1, components=1))
+    normalizer = RobustNormalizer.like(samples.store.normalizer)
+    editor = FactorEditPipeline(transformer, scheduler, normalizer, GaussianPrior(size=1, components=1))
     batches = samples.batches(4096, device, limit=PRIOR_WINDOWS)
     extended = (batch._replace(windows=editor.with_label_factor(batch.windows, batch.labels)) for batch in batches)
     editor.register_modules(prior=GaussianPrior.fit(extended, settings.denoising.components))

@@ -1,73 +1,26 @@
-"""Robust z-scores. Checkpoints name this module, so its path is part of their format."""
+"""The normaliser as a part of an editor. Checkpoints name this module, so its path is part of their format."""
 
-import warnings
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import Self
 
-import numpy as np
-import torch
 from diffusers import ConfigMixin, ModelMixin
 from diffusers.configuration_utils import register_to_config
 
-from stockloom.factors.panel import Panel
-
-CLIP = 3.0
-FIT_VALUES = 32_000_000  # medians of 200,000 rows of Alpha158
+from stockloom.factors.z_scores import Normalizer
 
 
-class RobustNormalizer(ModelMixin, ConfigMixin):
-    """Qlib's RobustZScoreNorm and Fillna: (x - median) / (1.4826 MAD), clipped to ±3, with 0 where missing."""
+class RobustNormalizer(Normalizer, ModelMixin, ConfigMixin):
+    """A `Normalizer` that diffusers can save and load. A forecaster does without, as diffusers is slow to import."""
 
     _keep_in_fp32_modules = ["center", "scale"]
-    center: torch.Tensor
-    scale: torch.Tensor
 
     @register_to_config
     def __init__(self, factor_names: Sequence[str]) -> None:
-        super().__init__()
-        self.register_buffer("center", torch.zeros(len(factor_names)))
-        self.register_buffer("scale", torch.ones(len(factor_names)))
-
-    def _apply(self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True) -> Any:
-        """Follow the device but not the dtype: half precision would round the statistics."""
-        return super()._apply(lambda tensor: tensor.to(fn(tensor).device), recurse)
+        super().__init__(factor_names)
 
     @classmethod
-    def fit(cls, factors: np.ndarray, factor_names: Sequence[str]) -> "RobustNormalizer":
-        columns = np.ascontiguousarray(factors.T)
-        with warnings.catch_warnings(action="ignore"):  # a factor may be missing throughout
-            center = np.nanmedian(columns, 1)
-            deviations = np.abs(columns - center[:, None])
-            scale = 1.4826 * np.nanmedian(deviations, 1)
-            # A factor that is mostly one value, such as a flag, has no MAD.
-            scale = np.where(scale > 0, scale, np.nanmean(deviations, 1))
-        normalizer = cls(list(factor_names))
-        normalizer.center.copy_(torch.from_numpy(np.nan_to_num(center)))
-        normalizer.scale.copy_(torch.from_numpy(np.where(scale > 0, scale, 1)))
+    def like(cls, other: Normalizer) -> Self:
+        """One with the factors and the statistics of `other`."""
+        normalizer = cls(other.factor_names)
+        normalizer.take_over(other)
         return normalizer
-
-    @classmethod
-    def fit_panel(cls, panel: Panel, until: np.datetime64) -> "RobustNormalizer":
-        """Fit on every stock's days up to `until`, thinned evenly where they are many."""
-        rows = np.flatnonzero(panel.bars.date <= until)
-        rows = rows[:: -(-len(rows) * len(panel.factor_names) // FIT_VALUES)]
-        return cls.fit(np.concatenate(list(panel.factor_blocks(rows))), panel.factor_names)
-
-    @property
-    def factor_names(self) -> list[str]:
-        return list(self.config.factor_names)
-
-    def take_over(self, other: "RobustNormalizer") -> None:
-        """Use the statistics of `other` for its factors, all of which are among these."""
-        columns = [self.factor_names.index(name) for name in other.factor_names]
-        self.center[columns] = other.center.cpu()
-        self.scale[columns] = other.scale.cpu()
-
-    def forward(self, factors: torch.Tensor) -> torch.Tensor:
-        """Raw factors (..., factors) as z-scores of the same shape."""
-        centred = factors - self.center.to(factors.device)
-        return centred.div_(self.scale.to(factors.device)).clamp_(-CLIP, CLIP).nan_to_num_(0.0)
-
-    def restore(self, scores: torch.Tensor) -> torch.Tensor:
-        """Z-scores back in raw units. What was clipped or missing does not come back."""
-        return scores * self.scale.to(scores.device) + self.center.to(scores.device)

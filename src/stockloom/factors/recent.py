@@ -10,12 +10,12 @@ from stockloom.factors import alpha158
 from stockloom.factors.expressions.parser import parse
 from stockloom.factors.features import Features
 from stockloom.factors.formulas import Formulas
-from stockloom.factors.normalizer import RobustNormalizer
 from stockloom.factors.own import OwnFactor, OwnFactors
 from stockloom.factors.panel import Panel
 from stockloom.factors.provenance import Provenance
 from stockloom.factors.stocks import Stocks
 from stockloom.factors.windows import WindowStore, with_history
+from stockloom.factors.z_scores import Normalizer
 from stockloom.prices.dated import DatedTable
 from stockloom.prices.options import ReadOptions
 from stockloom.prices.side_tables import read_factors
@@ -40,7 +40,7 @@ class FactorSource:
         stocks: Stocks,
         prices: Source,
         factors: Source,
-        normalizer: RobustNormalizer,
+        normalizer: Normalizer,
         provenance: Provenance,
         options: ReadOptions,
     ) -> "FactorSource":
@@ -96,7 +96,7 @@ class FactorSource:
         is_needed = (slots >= first) & (slots <= slots[rows].max())
         return with_history(len(self.bars), 1, np.flatnonzero(is_needed))
 
-    def store(self, normalizer: RobustNormalizer, window: int, rows: np.ndarray) -> WindowStore:
+    def store(self, normalizer: Normalizer, window: int, rows: np.ndarray) -> WindowStore:
         """The normalised rows that the windows ending at `rows` need."""
         if self.panel is not None:
             return WindowStore.of_panel(self.panel, normalizer, window, rows)

@@ -10,9 +10,9 @@ from pydantic import Field
 from stockloom.dates import Day, as_day
 from stockloom.errors import InputError
 from stockloom.factors.labels import is_ordinary
-from stockloom.factors.normalizer import RobustNormalizer
 from stockloom.factors.panel import Panel
 from stockloom.factors.windows import Samples, WindowStore, group_names, sample_rows
+from stockloom.factors.z_scores import Normalizer
 from stockloom.hardware import current_hardware
 from stockloom.settings import NonNegative, Settings
 
@@ -65,7 +65,7 @@ class TrainingData:
     until: np.datetime64
     since: Day | None = None
     universe: str | None = None
-    fixed_normalizer: RobustNormalizer | None = None
+    fixed_normalizer: Normalizer | None = None
     trains_on_all: bool = False
     needs_source: bool = False
     test_rows: np.ndarray = field(default_factory=lambda: np.empty(0, int))
@@ -86,11 +86,11 @@ class TrainingData:
         return group_names(self.panel, self.source_rows)
 
     @cached_property
-    def normalizer(self) -> RobustNormalizer:
+    def normalizer(self) -> Normalizer:
         fixed = self.fixed_normalizer
         if fixed is not None and fixed.factor_names == self.panel.factor_names:
             return fixed
-        fitted = RobustNormalizer.fit_panel(self.panel, self.until)
+        fitted = Normalizer.fit_panel(self.panel, self.until)
         if fixed is not None:
             fitted.take_over(fixed)
         return fitted

@@ -11,8 +11,8 @@ import torch
 
 from stockloom.dates import Day, as_day
 from stockloom.factors.labels import rank_within_day
-from stockloom.factors.normalizer import RobustNormalizer
 from stockloom.factors.panel import Panel
+from stockloom.factors.z_scores import Normalizer
 from stockloom.prices.dated import DatedTable
 from stockloom.training.objective import Objective, draw_without_replacement
 
@@ -58,9 +58,7 @@ def group_names(panel: Panel, rows: np.ndarray) -> dict[str, list[str]]:
 class WindowStore:
     """Normalised factor rows in half precision. A window is a run of them, so none is ever stored."""
 
-    def __init__(
-        self, blocks: Iterable[np.ndarray], rows: np.ndarray, normalizer: RobustNormalizer, window: int
-    ) -> None:
+    def __init__(self, blocks: Iterable[np.ndarray], rows: np.ndarray, normalizer: Normalizer, window: int) -> None:
         self.rows = rows
         self.normalizer = normalizer
         self.window = window
@@ -72,7 +70,7 @@ class WindowStore:
             filled += len(block)
 
     @classmethod
-    def of_panel(cls, panel: Panel, normalizer: RobustNormalizer, window: int, *samples: np.ndarray) -> "WindowStore":
+    def of_panel(cls, panel: Panel, normalizer: Normalizer, window: int, *samples: np.ndarray) -> "WindowStore":
         """Hold just the rows that the windows of these samples need."""
         rows = with_history(len(panel), window - 1, *samples)
         return cls(panel.factor_blocks(rows, normalizer.factor_names), rows, normalizer, window)

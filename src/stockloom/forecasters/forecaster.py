@@ -13,12 +13,12 @@ from torch import nn
 
 from stockloom.dates import Day, require_unseen
 from stockloom.errors import InputError, listing, require_known_keywords
-from stockloom.factors.normalizer import RobustNormalizer
 from stockloom.factors.panel import Panel
 from stockloom.factors.provenance import Provenance
 from stockloom.factors.recent import FactorSource
 from stockloom.factors.stocks import open_stocks
 from stockloom.factors.windows import Samples
+from stockloom.factors.z_scores import Normalizer
 from stockloom.forecasters.base import Backbone, Shape
 from stockloom.forecasters.last_day import check_last_day
 from stockloom.forecasters.own_models import OwnEstimator, OwnModel
@@ -40,7 +40,7 @@ MIN_COVERAGE = 0.8
 WEIGHTS_FILE = "model.safetensors"
 
 
-def shape_of(normalizer: RobustNormalizer, window_days: int, groups: dict[str, list[str]]) -> Shape:
+def shape_of(normalizer: Normalizer, window_days: int, groups: dict[str, list[str]]) -> Shape:
     return Shape(len(normalizer.factor_names), window_days, len(groups["sector"]), len(groups["industry"]))
 
 
@@ -94,7 +94,7 @@ class Forecaster(Pushable, ModelHubMixin):  # type: ignore[misc]  # pushes are p
     def __init__(
         self,
         network: Backbone,
-        normalizer: RobustNormalizer,
+        normalizer: Normalizer,
         recipe: Recipe,
         known_groups: dict[str, list[str]],
         provenance: Provenance,
@@ -183,7 +183,7 @@ class Forecaster(Pushable, ModelHubMixin):  # type: ignore[misc]  # pushes are p
         folder = Path(model_id)
         config = forecaster_config(config, manifest)
         recipe = Recipe.from_json(config["settings"], own)
-        normalizer = RobustNormalizer(config["factor_names"])
+        normalizer = Normalizer(config["factor_names"])
         network = recipe.build(shape_of(normalizer, recipe.data.window_days, config["groups"])).eval()
         forecaster = cls(network, normalizer, recipe, config["groups"], Provenance.model_validate(config["provenance"]))
         forecaster.card = manifest["facts"]

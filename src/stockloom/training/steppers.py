@@ -1,13 +1,15 @@
 """One optimiser step, taken by a process alone or by all the processes of `accelerate launch` together."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
-from accelerate import Accelerator
 from torch import nn
 
 from stockloom.hardware import Hardware
 from stockloom.training.objective import Objective, Schedule
+
+if TYPE_CHECKING:
+    from accelerate import Accelerator
 
 MAX_GRADIENT_NORM = 1.0
 
@@ -71,7 +73,7 @@ class SharedStepper(Stepper):
     """One of several processes that divide each batch."""
 
     def __init__(
-        self, objective: Objective, optimizer: torch.optim.Optimizer, hardware: Hardware, accelerator: Accelerator
+        self, objective: Objective, optimizer: torch.optim.Optimizer, hardware: Hardware, accelerator: "Accelerator"
     ) -> None:
         super().__init__(objective, optimizer, hardware)
         self.accelerator = accelerator
