@@ -2,6 +2,8 @@ import ast
 
 from support import ROOT, python
 
+import stockloom as sl
+
 SOURCE = ROOT / "src" / "stockloom"
 # A package may import from earlier lines only. Modules at the top level come first of all.
 LAYERS = [
@@ -38,9 +40,11 @@ def test_there_is_one_training_loop():
 
 
 def imported_by(*command):
+    """The packages, and the modules directly in them, that a command imports."""
     done = python("-X", "importtime", "-m", "stockloom", *command)
     assert done.returncode == 0, done.stderr[-1000:]
-    return {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
+    names = [line.split("|")[-1].strip().split(".") for line in done.stderr.splitlines()]
+    return {".".join(name[:depth]) for name in names for depth in (1, 2)}
 
 
 def test_help_imports_nothing_heavy():
@@ -54,8 +58,8 @@ def test_prepare_imports_no_library_of_models(market, tmp_path):
     assert "numba" in imported and not imported & {"torch", "datasets", "huggingface_hub", "scipy.stats"}
 
 
-def test_rank_imports_no_library_that_only_training_needs(market, tmp_path):
-    market.prices.to_parquet(tmp_path / "prices.parquet")
+def test_rank_imports_no_library_that_only_training_needs(tmp_path):
+    sl.simulate_market(60, 100, since="2021-01-04").prices.to_parquet(tmp_path / "prices.parquet")
     command = ["rank", "forecaster-cn-2020", tmp_path / "prices.parquet", "--transfer", "--cash", "1e6"]
     imported = imported_by(*command, "--out", tmp_path / "scores.csv")
     assert "torch" in imported
