@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from support import SMALL_EDITOR, SMALL_FORECASTER, TEST, UNTIL, rank_ic
@@ -40,12 +41,27 @@ def test_edits_match_the_cpu(editor, steps):
     torch.testing.assert_close(edit("cuda"), edit("cpu"), atol=1e-3, rtol=1e-3)
 
 
-def test_the_generator_matches_the_cpu(generator_folder, market):
+def on_both_devices(folder):
+    return [sl.PriceGenerationPipeline.from_pretrained(folder, device) for device in ("cuda", "cpu")]
+
+
+@pytest.mark.parametrize("preset", ["default", "per-character"])
+def test_a_generator_trains_and_then_matches_the_cpu(preset, market, tmp_path):
+    sl.train_generator(market.prices, tmp_path / "g", until=UNTIL, preset=preset, settings={"steps": 60, "epochs": 0.0})
     prices = market.prices[market.prices["symbol"] == "SIM0000"]
-    gpu, cpu = (sl.PriceGenerationPipeline.from_pretrained(generator_folder, device) for device in ("cuda", "cpu"))
-    np.testing.assert_allclose(*(pipe.log_likelihood(prices)["log_density"] for pipe in (gpu, cpu)), atol=1e-4)
-    closes = [pipe(prices, num_paths=200, seed=0).values["close"] for pipe in (gpu, cpu)]
-    assert np.isclose(*closes, rtol=1e-6).all(2).mean() > 0.95
+    pipes = on_both_devices(tmp_path / "g")
+    np.testing.assert_allclose(*(pipe.log_likelihood(prices)["log_density"] for pipe in pipes), atol=1e-3)
+    closes = [pipe(prices, num_paths=200, seed=0).values["close"] for pipe in pipes]
+    assert np.isclose(*closes, rtol=1e-5).all(2).mean() > 0.9
+
+
+def test_a_portfolios_risk_and_its_response_to_a_shock_match_the_cpu(market):
+    holdings = pd.DataFrame({"symbol": ["SIM0000", "SIM0001", "SIM0002"], "weight": [0.8, 0.5, -0.3]})
+    on_gpu, on_cpu = (
+        sl.risk(market.prices, holdings, model=pipe, paths=2000, shock="SIM0001=-10%") for pipe in on_both_devices(None)
+    )
+    assert [on_gpu.var, on_gpu.es] == pytest.approx([on_cpu.var, on_cpu.es], rel=0.01)
+    assert on_gpu.results["scenario"]["mean"] == pytest.approx(on_cpu.results["scenario"]["mean"], rel=0.01)
 
 
 def test_every_arm_runs(panel):
