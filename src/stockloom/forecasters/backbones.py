@@ -2,7 +2,7 @@
 
 import math
 from itertools import pairwise
-from typing import Annotated
+from typing import Annotated, cast
 
 import torch
 from pydantic import Field
@@ -10,13 +10,22 @@ from torch import nn
 from torch.nn import functional as F
 
 from stockloom.forecasters.base import Backbone, DepthSettings, DropoutSettings, Shape, WidthSettings, backbone
+from stockloom.forecasters.feed_forward import tiled_feed_forward
+from stockloom.forecasters.gru import gru_outputs
 from stockloom.layers import day_mlp, short_attention, sinusoids
 
-CACHED_VALUES = 1 << 21
+CACHED_WINDOWS = 256  # the activations of so many stay in a CPU's cache
+
+
+def _is_fp32_on_cpu(inputs: torch.Tensor) -> bool:
+    """Where the layers whose gradients are written out beat torch's own."""
+    return inputs.is_cpu and inputs.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
 
 
 def recur(rnn: nn.RNNBase, inputs: torch.Tensor) -> torch.Tensor:
     """The top layer's outputs. Autocast would run cuDNN in fp16 even under bf16, where no scaler guards gradients."""
+    if isinstance(rnn, nn.GRU) and _is_fp32_on_cpu(inputs):
+        return gru_outputs(rnn, inputs)
     if not inputs.is_cuda:
         return rnn(inputs)[0]
     with torch.autocast("cuda", enabled=False):
@@ -131,12 +140,11 @@ class EncoderLayer(nn.Module):
 
     def __init__(self, width: int, dropout: float, feed_forward_width: int) -> None:
         super().__init__()
-        self.feed_forward_width = feed_forward_width
         self.query = nn.Linear(width, width)
         self.key_value = nn.Linear(width, 2 * width)
         self.out = nn.Linear(width, width)
         self.feed_forward = nn.Sequential(
-            nn.Linear(width, feed_forward_width), nn.ReLU(inplace=True), nn.Linear(feed_forward_width, width)
+            nn.Linear(width, feed_forward_width), nn.ReLU(), nn.Linear(feed_forward_width, width)
         )
         self.first_norm = nn.LayerNorm(width)
         self.second_norm = nn.LayerNorm(width)
@@ -148,10 +156,13 @@ class EncoderLayer(nn.Module):
         wanted = self.first_norm(
             wanted + self.dropout(self.out(short_attention(self.query(wanted), key, value, self.heads)))
         )
-        # A CPU keeps a piece's wide activations in its cache.
-        rows = max(CACHED_VALUES // (wanted.shape[1] * self.feed_forward_width), 1)
-        pieces = [wanted] if wanted.is_cuda else wanted.split(rows)
-        return self.second_norm(wanted + self.dropout(torch.cat([self.feed_forward(piece) for piece in pieces])))
+        return self.second_norm(wanted + self.dropout(self._fed_forward(wanted)))
+
+    def _fed_forward(self, days: torch.Tensor) -> torch.Tensor:
+        if not _is_fp32_on_cpu(days):
+            return self.feed_forward(days)
+        first, _, second = self.feed_forward
+        return tiled_feed_forward(cast(nn.Linear, first), cast(nn.Linear, second), days)
 
 
 class TransformerSettings(DropoutSettings):
@@ -169,6 +180,10 @@ class Transformer(Backbone):
         self.head = nn.Linear(settings.width, 1)
 
     def encode(self, windows: torch.Tensor, groups: torch.Tensor) -> torch.Tensor:
+        pieces = [windows] if windows.is_cuda else windows.split(CACHED_WINDOWS)
+        return torch.cat([self._encode_piece(piece) for piece in pieces])
+
+    def _encode_piece(self, windows: torch.Tensor) -> torch.Tensor:
         days = self.embed(windows)
         days = days + sinusoids(torch.arange(days.shape[1], device=days.device), days.shape[2]).to(days.dtype)
         for layer in self.layers:
