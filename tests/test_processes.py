@@ -1,99 +1,96 @@
 import json
+import os
 import socket
+import subprocess
+import sys
 
 import pandas as pd
-from support import ROOT, SMALL_EDITOR, SMALL_FORECASTER, SMALL_GENERATOR, TEST, as_options, python
+import pytest
+import torch
+from launched import study
+from support import ROOT, SMALL_EDITOR, SMALL_FORECASTER, SMALL_GENERATOR, as_options
 
-import stockloom as sl
+from stockloom.errors import InputError
+from stockloom.hardware import current_hardware
+from stockloom.training.loop import SEGMENT
 
-# Runs each training script and a study, and notes what each process did.
-DRIVER = """
-import json, os, runpy, sys
-from stockloom.cli import main
-from stockloom.hardware import shared_accelerator
-from stockloom.training import loop, runs
-
-folder, commands, seen, train = sys.argv[1], json.loads(sys.argv[2]), [], loop.train
-
-def watched(objective, *arguments, **options):
-    log = train(objective, *arguments, **options)
-    assert all(buffer.numel() < 5000 for buffer in objective.buffers()), "data would be broadcast at every step"
-    seen.append([runs.weights_digest(objective), shared_accelerator().num_processes])
-    return log
-
-loop.train = watched
-for sys.argv in commands:
-    try:
-        runpy.run_path(sys.argv[0], run_name="__main__") if sys.argv[0] else main()
-    except SystemExit as exit:
-        assert not exit.code, exit.code
-json.dump(seen, open(f"{folder}/{os.environ['RANK']}.json", "w"))
-"""
+ENVIRONMENT = {
+    "ACCELERATE_USE_CPU": "1",
+    "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
+    "STOCKLOOM_CHECKPOINT_SECONDS": "0",
+}
 
 
-def test_two_processes_end_with_the_same_weights_and_divide_a_study(panel, market, tmp_path):
-    market.prices[:3000].to_parquet(tmp_path / "prices.parquet")
-    (tmp_path / "driver.py").write_text(DRIVER)
-    commands = [
-        [
-            ROOT / "scripts/train_dit.py",
-            panel.folder,
-            "--until",
-            "2015-06-30",
-            "--out",
-            tmp_path / "e",
-            *as_options(SMALL_EDITOR),
-        ],
-        [
-            ROOT / "scripts/train_forecaster.py",
-            panel.folder,
-            "--out",
-            tmp_path / "f",
-            "--backbone",
-            "gru",
-            *as_options(SMALL_FORECASTER),
-        ],
-        [
-            ROOT / "scripts/train_generator.py",
-            tmp_path / "prices.parquet",
-            "--out",
-            tmp_path / "g",
-            *as_options(SMALL_GENERATOR),
-        ],
-        [
-            "",
-            "compare",
-            panel.folder,
-            "--test",
-            ":".join(TEST),
-            "--out",
-            tmp_path / "c",
-            "--backbones",
-            "mlp",
-            "--augmenters",
-            "target",
-            "--seeds",
-            "2",
-            *as_options(SMALL_FORECASTER),
-        ],
-    ]
+def on_two_machines(folder, jobs_of, fatal_folder):
+    """Run `jobs_of(machine)` in two launches, of which the second is killed in `fatal_folder`. Returns their notes."""
+    folder.mkdir()
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
-    launch = [
-        "-m",
-        "accelerate.commands.launch",
-        "--multi_gpu",
-        "--num_processes",
-        2,
-        "--main_process_ip",
-        "127.0.0.1",
-        "--main_process_port",
-        port,
-    ]
-    done = python(*launch, tmp_path / "driver.py", tmp_path, json.dumps(commands, default=str), ACCELERATE_USE_CPU="1")
-    assert done.returncode == 0, done.stderr[-3000:]
-    first, second = (json.loads((tmp_path / f"{rank}.json").read_text()) for rank in "01")
-    assert len(first) == 7 and {processes for _, processes in first} == {2}
-    assert first[:6] == second[:6] and first[6] != second[6]
-    alone = sl.compare(panel, TEST, backbones=["mlp"], augmenters=[], seeds=2, settings=SMALL_FORECASTER)
-    pd.testing.assert_frame_equal(pd.read_parquet(tmp_path / "c" / "daily.parquet"), alone.daily)
+    launches = []
+    with (folder / "output").open("w") as output:
+        for machine, fatal in enumerate(["", fatal_folder]):
+            options = f"--multi_gpu --num_machines 2 --num_processes 2 --machine_rank {machine}"
+            address = f"--main_process_ip 127.0.0.1 --main_process_port {port}"
+            jobs = json.dumps(jobs_of(machine), default=str)
+            command = [sys.executable, "-m", "accelerate.commands.launch", *options.split(), *address.split()]
+            command += [ROOT / "tests/launched.py", folder / str(machine), jobs, fatal]
+            launches.append(subprocess.Popen(command, stdout=output, stderr=output, env=os.environ | ENVIRONMENT))
+    try:
+        codes = [launch.wait(timeout=600) for launch in launches]
+    finally:
+        for launch in launches:
+            launch.terminate()
+    assert codes[0] > 0 > codes[1], (folder / "output").read_text()[-5000:]
+    return [pd.read_json(folder / machine, lines=True, dtype=False) for machine in "01"]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs SIGKILL")
+def test_two_machines_share_their_work_and_resume_after_one_is_killed(panel, market, tmp_path):
+    prices = tmp_path / "prices.parquet"
+    market.prices[:3000].to_parquet(prices)
+
+    def training(script, data, out, settings, *options):
+        return [ROOT / "scripts" / script, data, "--out", tmp_path / out, *as_options(settings), *options]
+
+    def forecaster(out, *options):
+        return training("train_forecaster.py", panel.folder, out, SMALL_FORECASTER, "--backbone", "gru", *options)
+
+    def first_jobs(machine):
+        return {
+            "unshared": forecaster(f"disk-{machine}/model"),
+            "unlike": forecaster("unlike", "--seed", str(machine)),
+            "editor": training("train_dit.py", panel.folder, "editor", SMALL_EDITOR, "--until", "2015-06-30"),
+            "generator": training("train_generator.py", prices, "generator", SMALL_GENERATOR),
+            "unbroken": forecaster("unbroken"),
+            "resumed": forecaster("resumed"),
+        }
+
+    first, second = on_two_machines(tmp_path / "first", first_jobs, "resumed.partial")
+    pd.testing.assert_frame_equal(first, second)  # the same refusals, and the same weights after every stage
+    first = first.set_index("job")
+    assert "does not share" in first["refused"]["unshared"] and "other data or settings" in first["refused"]["unlike"]
+    assert set(first["weights"].dropna().index) == {"editor", "generator", "unbroken"}
+    assert not list(tmp_path.glob("disk-*/*")) and not (tmp_path / "resumed").exists()
+
+    jobs = {"resumed": forecaster("resumed"), "study": ["study", panel.folder, tmp_path / "study"]}
+    notes = pd.concat(on_two_machines(tmp_path / "second", lambda _: jobs, "mlp-noise-1")).set_index("job")
+    assert list(notes["skipped"]["resumed"]) == [SEGMENT] * 2
+    assert set(notes["weights"]["resumed"]) == {first["weights"]["unbroken"]}
+    in_study = notes.loc["study"]
+    assert in_study["weights"].is_unique, "both machines trained the same model"
+    assert set(in_study["trained"]) - {"Forecasting"} == set(first["trained"]["editor"])
+    assert len(list((tmp_path / "study.partial").rglob("*.parquet"))) == 5
+    pd.testing.assert_frame_equal(study(panel, tmp_path / "study").daily, study(panel).daily)
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="a GPU has fp16")
+def test_a_precision_is_taken_or_refused(monkeypatch):
+    monkeypatch.delenv("STOCKLOOM_PRECISION", raising=False)
+    monkeypatch.setenv("ACCELERATE_MIXED_PRECISION", "bf16")
+    assert current_hardware().dtype == torch.bfloat16
+    monkeypatch.setenv("STOCKLOOM_PRECISION", "fp16")
+    with pytest.raises(InputError, match="Give one"):
+        current_hardware()
+    monkeypatch.setenv("ACCELERATE_MIXED_PRECISION", "no")
+    with pytest.raises(InputError, match="needs a GPU"):
+        current_hardware()

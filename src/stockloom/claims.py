@@ -12,11 +12,15 @@ from stockloom.errors import InputError
 LOCK_SUFFIX = ".stockloom-lock"
 
 
+def _marker(path: Path) -> Path:
+    return path.with_name(f".{path.name}{LOCK_SUFFIX}")
+
+
 @contextmanager
 def claimed(path: Path) -> Iterator[None]:
     """Hold the only right to write `path`. The system lets go of it when a process is killed."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    marker = path.with_name(f".{path.name}{LOCK_SUFFIX}")
+    marker = _marker(path)
     lock = FileLock(marker, timeout=0)
     try:
         lock.acquire()
@@ -28,6 +32,24 @@ def claimed(path: Path) -> Iterator[None]:
         with suppress(OSError):  # Windows removes it on release instead
             marker.unlink()
         lock.release()
+
+
+def is_claimed(path: Path) -> bool:
+    """Whether another process holds the right to write `path`, as far as this machine can see."""
+    if not _marker(path).exists():
+        return False
+    try:
+        with FileLock(_marker(path), timeout=0):
+            return False
+    except Timeout:
+        return True
+
+
+@contextmanager
+def in_turn(path: Path) -> Iterator[None]:
+    """Wait until no other process is in a block of the same `path`. So one makes a thing, and the rest find it made."""
+    with FileLock(_marker(path.with_name(f"{path.name}.turn"))):
+        yield
 
 
 def input_paths(inputs: Iterable[object]) -> Iterator[Path]:

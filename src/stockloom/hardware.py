@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import torch
 
-from stockloom.errors import require_choice, require_range
+from stockloom.errors import InputError, require_choice, require_range
 from stockloom.processes import PATIENCE, process_count
 
 if TYPE_CHECKING:
@@ -19,11 +19,26 @@ if TYPE_CHECKING:
 DTYPES = {"no": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
 
+def _asked_precision() -> str | None:
+    """That of `STOCKLOOM_PRECISION` or of `accelerate launch`, whose "no" is its default and so asks for nothing."""
+    own = os.environ.get("STOCKLOOM_PRECISION")
+    launched = os.environ.get("ACCELERATE_MIXED_PRECISION", "no")
+    if own and launched not in ("no", own):
+        raise InputError(f"STOCKLOOM_PRECISION is {own}, but Accelerate's mixed_precision is {launched}. Give one.")
+    if not own and launched == "no":
+        return None
+    name = "STOCKLOOM_PRECISION" if own else "Accelerate's mixed_precision"
+    asked = own or launched
+    require_choice(name, asked, DTYPES)
+    if asked == "fp16" and not torch.cuda.is_available():
+        raise InputError(f"{name} is fp16, which needs a GPU. On a CPU choose bf16 or no, or leave it unset.")
+    return asked
+
+
 def choose_precision() -> str:
-    """bf16 where the hardware has it, fp16 on older GPUs, else fp32. `STOCKLOOM_PRECISION` overrides."""
-    if chosen := os.environ.get("STOCKLOOM_PRECISION"):
-        require_choice("STOCKLOOM_PRECISION", chosen, DTYPES)
-        return chosen
+    """The precision that was asked for, or else bf16 where the hardware has it, fp16 on older GPUs, and fp32."""
+    if asked := _asked_precision():
+        return asked
     if torch.cuda.is_available():
         return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
     return "bf16" if torch.cpu._is_avx512_bf16_supported() else "no"

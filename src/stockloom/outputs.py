@@ -7,16 +7,16 @@ import os
 import re
 import shutil
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 
-from stockloom.claims import LOCK_SUFFIX, claimed, input_paths, require_no_input, require_no_link
+from stockloom.claims import LOCK_SUFFIX, claimed, input_paths, is_claimed, require_no_input, require_no_link
 from stockloom.errors import InputError, listing
-from stockloom.processes import is_main_process, wait_for_everyone
+from stockloom.processes import is_main_process, process_index, refusing_together, wait_for_everyone
 
 MANIFEST = "stockloom.json"
 SCRATCH = ".stockloom-scratch"
@@ -201,23 +201,44 @@ class OutputFolder:
     def writing(self) -> Iterator[Path]:
         """Yield the partial folder. The caller writes a manifest into it; `SCRATCH` is dropped at the end."""
         main = is_main_process()
-        with claimed(self.out) if main else nullcontext():
-            if main:
-                if self._check_earlier_result():  # another run may have ended since this one began
-                    raise InputError(f"Another run has just written this very result to {self.out}.")
-                self._open()
-            wait_for_everyone()
+        with ExitStack() as claim:
+            with refusing_together():
+                if main:
+                    claim.enter_context(claimed(self.out))
+                    if self._check_earlier_result():  # another run may have ended since this one began
+                        raise InputError(f"Another run has just written this very result to {self.out}.")
+                    self._open()
             try:
+                with refusing_together():
+                    if not main:
+                        self._require_shared()
                 yield self.partial
             except BaseException:
-                progress = [path for path in self.partial.rglob("*") if path.is_file() and path.name != "run.json"]
-                if main and not (self.run and progress):
+                if main and not self._can_resume():
                     self._discard()
                 raise
             wait_for_everyone()
             if main:
                 self._publish()
         wait_for_everyone()
+
+    def _require_shared(self) -> None:
+        """Refuse unless this process sees the folder that the first one opened, and has come for the same run."""
+        marker = self.partial / SCRATCH / "run.json"
+        if not (marker.is_file() and is_claimed(self.out)):
+            raise InputError(
+                f"Process {process_index()} does not share {self.out} with the first process. Put `--out` on a file "
+                "system that every machine mounts, and whose locks hold between them."
+            )
+        if json.loads(marker.read_text()) != self.run:
+            raise InputError(
+                f"Process {process_index()} has other data or settings than the first process. Give every machine "
+                "the same command and the same inputs."
+            )
+
+    def _can_resume(self) -> bool:
+        files = (path for path in self.partial.rglob("*") if path.is_file() and path.suffix != LOCK_SUFFIX)
+        return bool(self.run) and any(path.name != "run.json" for path in files)
 
     def _discard(self) -> None:
         """Renaming first means that a kill cannot leave half a folder under the name that resumes."""

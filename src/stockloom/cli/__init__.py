@@ -9,6 +9,7 @@ import sys
 from stockloom.cli import data, judge, train  # noqa: F401  (they add their commands)
 from stockloom.cli.shared import app
 from stockloom.errors import InputError
+from stockloom.processes import wait_for_everyone
 
 QUIET = {
     "TRANSFORMERS_VERBOSITY": "error",
@@ -42,6 +43,7 @@ def main(*command: str) -> None:
     log.propagate = False
     log.setLevel(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.ERROR)
     try:
+        wait_for_everyone()  # once they have met, a process that stops is noticed by the others
         app([*command, *sys.argv[1:]], prog_name="stockloom")
     except InputError as error:
         sys.exit(f"Error: {error.for_command_line()}")

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from stockloom.claims import in_turn
 from stockloom.dates import as_day
 from stockloom.forecasters.forecaster import Forecaster, score_table
 from stockloom.forecasters.recipes import Recipe
@@ -42,10 +43,11 @@ class Comparison:
         return self.folder / SCRATCH
 
     def _kept(self, name: str, make: Callable[[], Any]) -> Any:
-        """What `make` gives, as JSON, or what it gave before the run was cut short."""
+        """What `make` gives, as JSON, or what it gave in another process or before the run was cut short."""
         path = self._scratch / f"{name}.json"
-        if not path.is_file():
-            write_json(path, make())
+        with in_turn(path):
+            if not path.is_file():
+                write_json(path, make())
         return json.loads(path.read_text("utf-8"))
 
     def _scores_file(self, until: np.datetime64, cell: Cell, seed: int) -> Path:
@@ -59,8 +61,7 @@ class Comparison:
         ratio = len(fold.data.target_rows) / max(*counts, len(fold.data.target_rows))
         if ratio == 1 or not any(member.is_network for member in control.members):
             return None
-        name = f"decay-{fold.data.until}-{backbone}-{process_index()}"
-        return self._kept(name, lambda: choose_decay(fold, control, ratio))
+        return self._kept(f"decay-{fold.data.until}-{backbone}", lambda: choose_decay(fold, control, ratio))
 
     def _fair_recipe(self, fold: Fold, cell: Cell) -> Recipe:
         """Every arm that learns from the target alone takes the control's choice, unless it sets its own decay."""

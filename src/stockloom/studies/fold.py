@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from stockloom.claims import in_turn
 from stockloom.editor.pipeline import FactorEditPipeline
 from stockloom.editor.settings import EditorSettings
 from stockloom.editor.train import fit_editor
@@ -17,7 +18,6 @@ from stockloom.forecasters.recipes import Recipe
 from stockloom.forecasters.train import fit_forecaster
 from stockloom.hardware import current_hardware
 from stockloom.outputs import MANIFEST, SCRATCH, fingerprint
-from stockloom.processes import is_main_process, process_index
 from stockloom.training.loop import IN_MEMORY, Workspace
 
 Shared = TypeVar("Shared")
@@ -71,12 +71,14 @@ class Fold:
         )
 
     def _trained_editor(self, request: EditorRequest, name: str) -> FactorEditPipeline:
+        """The first process that needs it trains it, and any other waits for that one."""
         data = self.data
-        scratch = self.folder / SCRATCH / f"{name}-{process_index()}"  # each process trains the same editor for itself
-        saved = self.folder / "models" / name if is_main_process() else scratch / "saved"
-        if not (saved / MANIFEST).is_file():
-            samples = data.source if request.universe is None else data.labelled(self.editor_rows(request))
-            if request.placebo:
-                samples = samples.with_shuffled_labels(0)
-            fit_editor(data, samples, request.settings, 0, Workspace(scratch)).model.save_pretrained(saved)
+        scratch = self.folder / SCRATCH / name
+        saved = self.folder / "models" / name
+        with in_turn(scratch):
+            if not (saved / MANIFEST).is_file():
+                samples = data.source if request.universe is None else data.labelled(self.editor_rows(request))
+                if request.placebo:
+                    samples = samples.with_shuffled_labels(0)
+                fit_editor(data, samples, request.settings, 0, Workspace(scratch)).model.save_pretrained(saved)
         return FactorEditPipeline.from_pretrained(saved, device=current_hardware().device)
