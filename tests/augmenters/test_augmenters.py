@@ -5,6 +5,7 @@ from support import UNTIL
 from torch.utils.data import DataLoader
 
 import stockloom as sl
+from stockloom.augmenters.earned_steering import regress
 from stockloom.augmenters.edits import EditSettings, FreshEdits
 from stockloom.augmenters.rivals import CosciGAN, QuantGAN, RivalSettings, TimeVAE, fit_rival
 from stockloom.factors.normalizer import RobustNormalizer
@@ -56,13 +57,36 @@ def test_loss_guided_edits_move_the_easiest_samples_most(editor, steps):
     assert easy > middling > hard
 
 
-def test_steering_grows_with_scarcity_unless_it_is_given(editor):
-    seen, usual = editor.provenance.samples, editor.plan().steering_scale
-    scales = [
-        FreshEdits(editor, [], target_samples=seen // ratio).plan.steering_scale / usual for ratio in (1, 8, 15, 100)
-    ]
+def steering_on(editor, panel, samples, **options):
+    settings = EditSettings(steering_scale=options.pop("steering_scale", None))
+    return FreshEdits.for_target(editor, panel, samples, [], settings, **options).plan.steering_scale
+
+
+def test_steering_grows_with_scarcity_unless_it_is_given(editor, panel):
+    samples = sl.EditedWindows(panel, editor, until=UNTIL).samples
+    few = [samples.subset(np.arange(editor.provenance.samples // ratio)) for ratio in (2, 8, 15, 100)]
+    scales = [steering_on(editor, panel, target, on_trust=True) / editor.plan().steering_scale for target in few]
     assert scales == pytest.approx([1, 1, 1.5, 2], abs=0.01)
-    assert FreshEdits(editor, [], EditSettings(steering_scale=1.25), 1).plan.steering_scale == 1.25
+    assert steering_on(editor, panel, few[-1], steering_scale=1.25) == 1.25
+
+
+def test_the_regression_finds_known_weights_with_an_honest_error():
+    days = np.repeat(np.arange(300), 30)
+    found = []
+    for seed in range(60):
+        own, teacher, noise = np.random.default_rng(seed).normal(size=(3, len(days)))
+        found.append(regress(own, teacher + days, 0.5 * own + 0.2 * teacher + noise, days, block=10))
+    weights = np.array([(each.own, each.teacher) for each in found])
+    assert weights.mean(0) == pytest.approx([0.5, 0.2], abs=0.005)
+    assert np.mean([each.error for each in found]) == pytest.approx(weights[:, 1].std(), rel=0.25)
+
+
+def test_a_teacher_earns_steering_only_where_it_adds_something(editor, panel):
+    few_stocks = sl.EditedWindows(panel, editor, "core").samples
+    assert steering_on(editor, panel, few_stocks) > 0.5
+    assert steering_on(editor, panel, few_stocks.with_labels(-few_stocks.labels.numpy())) == 0
+    unrelated = [steering_on(editor, panel, few_stocks.with_shuffled_labels(seed)) for seed in range(9)]
+    assert np.median(unrelated) == 0
 
 
 def test_a_loader_gets_fresh_edits_of_the_same_labels(panel, editor):

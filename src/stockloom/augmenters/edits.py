@@ -7,13 +7,13 @@ import torch
 from pydantic import Field, model_validator
 
 from stockloom.augmenters.base import Augmenter, with_leading
+from stockloom.augmenters.earned_steering import TeachersWorth, teachers_worth
 from stockloom.editor.denoising import nearest_step_count, noise_levels
 from stockloom.editor.pipeline import Edit, FactorEditOutput, FactorEditPipeline
 from stockloom.editor.settings import DIFFUSION_STEPS, EditorSettings
 from stockloom.errors import InputError
 from stockloom.factors.panel import Panel
-from stockloom.factors.training_data import TrainingData
-from stockloom.factors.windows import Batch, group_codes
+from stockloom.factors.windows import Batch, Samples, group_codes
 from stockloom.settings import Count, NonNegative, Overrides, Settings, with_full_names
 
 LOSS_GUIDED_LEVELS = 3
@@ -81,7 +81,6 @@ class FreshEdits(Augmenter):
 
     Args:
         sector_names: the names behind the batches' sector codes.
-        target_samples: where the editor has seen over `SCARCE_RATIO` times as many, its default steering grows.
         factor_names: those of the batches, if they have more than the editor. The others pass through unedited.
     """
 
@@ -90,19 +89,14 @@ class FreshEdits(Augmenter):
         editor: FactorEditPipeline,
         sector_names: list[str],
         settings: EditSettings = USUAL_EDIT,
-        target_samples: int | None = None,
         factor_names: list[str] | None = None,
     ) -> None:
         self.editor = editor
         self.settings = settings
         self.plan = settings.plan(editor)
-        if target_samples is not None and settings.steering_scale is None:
-            scarcity = editor.provenance.samples / target_samples / SCARCE_RATIO
-            growth = min(max(scarcity, 1), MOST_EXTRA_STEERING)
-            self.plan = replace(self.plan, steering_scale=growth * self.plan.steering_scale)
+        self.worth: TeachersWorth | None = None
         self.loss_guided = settings.loss_guided
         self.capturable = self.plan.num_inference_steps is None
-        self.samples_behind = editor.provenance.samples if self.plan.steering_scale else 0
         self.sectors = torch.from_numpy(group_codes([None, *sector_names], editor.sector_names)).to(editor.device)
         self.columns = None
         if factor_names is not None and factor_names != editor.factor_names:
@@ -113,8 +107,43 @@ class FreshEdits(Augmenter):
         self.sigmas = noise_levels(editor.scheduler)[[step - 1 for step in self.steps]].to(editor.device)
 
     @classmethod
-    def for_target(cls, editor: FactorEditPipeline, data: TrainingData, settings: EditSettings) -> "FreshEdits":
-        return cls(editor, data.known_groups["sector"], settings, len(data.target_rows), data.panel.factor_names)
+    def for_target(
+        cls,
+        editor: FactorEditPipeline,
+        panel: Panel,
+        target: Samples,
+        sector_names: list[str],
+        settings: EditSettings,
+        on_trust: bool = False,
+    ) -> "FreshEdits":
+        """Edits of `target`, with the steering that the editor earns there, unless `settings` give one.
+
+        The editor's own steering is the most that it can earn, and what it gets `on_trust` or with no held-out days.
+        That grows where the editor has seen over `SCARCE_RATIO` times the target's samples.
+        """
+        edits = cls(editor, sector_names, settings, target.store.normalizer.factor_names)
+        scale = edits.plan.steering_scale
+        if scale and settings.steering_scale is None:
+            edits.worth = None if on_trust else teachers_worth(editor, panel, target, edits.columns)
+            if edits.worth is not None:
+                scale = min(scale, edits.worth.steering)
+            scarcity = editor.provenance.samples / len(target) / SCARCE_RATIO
+            scale *= min(max(scarcity, 1), MOST_EXTRA_STEERING)
+            edits.plan = replace(edits.plan, steering_scale=round(scale, 2))
+        if scale:  # steering by s makes the label's signal 1 + s times as strong
+            edits.samples_behind = min(editor.provenance.samples, round(len(target) * (1 + scale) ** 2))
+        return edits
+
+    def describe_steering(self) -> str:
+        """One sentence, for a card or a report."""
+        scale = self.plan.steering_scale
+        if self.settings.steering_scale is not None or self.editor.steering is None:
+            return f"Steering is {scale:g}, as it was set."
+        if self.worth is None:
+            return f"Steering is {scale:g}, which was not checked on held-out days."
+        if not scale:
+            return f"Steering is off: the teacher added nothing on {self.worth.days:,} held-out training days."
+        return f"Steering is {scale:g}, from what the teacher added on {self.worth.days:,} held-out training days."
 
     def _guided_steps(self) -> list[int]:
         highest = self.editor.transformer.config.trained_steps

@@ -60,9 +60,11 @@ class EditedWindows(TorchDataset[dict[str, torch.Tensor]]):
         self.last_day = max(until, as_day(editor.last_day))
         rows = training_rows(panel, editor.settings.data, until, since, universe)
         known = group_names(panel, rows)
-        self.edits = FreshEdits(editor, known["sector"], settings, len(rows))
+        settings.plan(editor)
         store = WindowStore.of_panel(panel, editor.normalizer, editor.window, rows)
         self.samples = Samples.of_rows(store, panel.bars, rows, panel.groups, known, panel.labels)
+        self.edits = FreshEdits.for_target(editor, panel, self.samples, known["sector"], settings)
+        log.info(self.edits.describe_steering())
 
     def __len__(self) -> int:
         return len(self.samples)

@@ -27,6 +27,7 @@ class Provenance(BaseModel):
         formulas: the text of each factor that is a formula.
         supplied_fields: which of vwap and amount those took from the prices, and not from a stand-in.
         market_size: the stocks in its panel on the last day that it learned from, which such formulas may compare.
+        held_out: the first and last day of each stretch whose labels an editor's teacher never saw.
     """
 
     model_config = ConfigDict(frozen=True, extra="forbid")
@@ -44,6 +45,7 @@ class Provenance(BaseModel):
     formulas: dict[str, str] = {}
     supplied_fields: list[str] = []
     market_size: int = 0
+    held_out: list[tuple[str, str]] = []
 
     @field_validator("last_day")
     @classmethod
@@ -76,6 +78,15 @@ class Provenance(BaseModel):
     def is_a_trial(self, bars: DatedTable) -> bool:
         """A model of real stocks may be tried on simulated ones, which belong to no market."""
         return not self.simulated and is_simulated(bars.symbols) and leading_market(bars.markets) == "other"
+
+    def is_new_to_teacher(self, bars: DatedTable, rows: np.ndarray) -> np.ndarray:
+        """Which `rows` have labels that this editor's teacher cannot have learned."""
+        dates = bars.date[rows]
+        is_new = dates > as_day(self.last_day)
+        for first, last in self.held_out:
+            is_new |= (dates >= as_day(first)) & (dates <= as_day(last))
+        is_foreign = leading_market(bars.markets) not in self.markets or self.simulated != is_simulated(bars.symbols)
+        return is_new | is_foreign
 
     def require_market(self, bars: DatedTable) -> None:
         market = leading_market(bars.markets)

@@ -169,12 +169,16 @@ class Samples:
         starts = torch.arange(len(self), device=device) * store.window
         return replace(self, store=store, starts=starts, labels=labels.float().to(device))
 
+    def shuffled_within_days(self, seed: int) -> np.ndarray:
+        """For each sample, one of the same day, with none taken twice."""
+        noise = np.random.default_rng(seed).random(len(self))
+        others = np.empty(len(self), int)
+        others[np.concatenate(self.by_day)] = np.argsort(self.days + noise)
+        return others
+
     def with_shuffled_labels(self, seed: int) -> "Samples":
         """Each day's labels dealt out afresh among that day's stocks."""
-        noise = np.random.default_rng(seed).random(len(self))
-        labels = np.empty(len(self), np.float32)
-        labels[np.concatenate(self.by_day)] = self.labels.cpu().numpy()[np.argsort(self.days + noise)]
-        return self.with_labels(labels)
+        return self.with_labels(self.labels.cpu().numpy()[self.shuffled_within_days(seed)])
 
     @cached_property
     def by_day(self) -> list[np.ndarray]:

@@ -11,7 +11,7 @@ from torch import nn
 from stockloom.factors.windows import Batch
 from stockloom.forecasters.base import Classical, FitSettings, Shape, backbone
 from stockloom.forecasters.trees import Forest, grow_trees
-from stockloom.layers import moments_with_label
+from stockloom.ridge import last_day_and_mean, ridge_weights
 from stockloom.settings import Count, NonNegative, Positive, Share
 from stockloom.threads import thread_count
 
@@ -43,14 +43,12 @@ class Ridge(Classical):
         self.head = nn.Linear(2 * shape.factors, 1)
 
     def encode(self, windows: torch.Tensor, groups: torch.Tensor) -> torch.Tensor:
-        return torch.cat([windows[:, -1].float(), windows.float().mean(1)], 1)
+        return last_day_and_mean(windows)
 
     @torch.no_grad()
     def fit(self, batches: Iterable[Batch], count: int, seed: int) -> None:
-        mean, covariance = moments_with_label((self.encode(b.windows, b.groups), b.labels) for b in batches)
-        penalty = self.penalty * torch.eye(len(mean) - 1)
-        weights = torch.linalg.solve(covariance[:-1, :-1] + penalty, covariance[:-1, -1])
-        bias = mean[-1] - weights @ mean[:-1]
+        rows = ((last_day_and_mean(batch.windows), batch.labels) for batch in batches)
+        weights, bias = ridge_weights(rows, self.penalty)
         self.head.load_state_dict({"weight": weights[None], "bias": bias[None]})
 
 

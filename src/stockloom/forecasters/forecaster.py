@@ -17,7 +17,7 @@ from stockloom.factors.panel import Panel
 from stockloom.factors.provenance import Provenance
 from stockloom.factors.recent import FactorSource
 from stockloom.factors.stocks import open_stocks
-from stockloom.factors.windows import Samples
+from stockloom.factors.windows import Samples, WindowStore, sample_rows
 from stockloom.factors.z_scores import Normalizer
 from stockloom.forecasters.base import Backbone, Shape
 from stockloom.forecasters.last_day import check_last_day
@@ -25,7 +25,7 @@ from stockloom.forecasters.own_models import OwnEstimator, OwnModel
 from stockloom.forecasters.recipes import Recipe
 from stockloom.forecasters.scoring import score_samples
 from stockloom.forecasters.selection import Selection, select
-from stockloom.hardware import own_random_streams
+from stockloom.hardware import current_hardware, own_random_streams
 from stockloom.hub import Pushable, locate, opening, take_hub_options, write_model_card
 from stockloom.migrations import forecaster_config
 from stockloom.outputs import PathLike, require_same_kind, write_json
@@ -34,6 +34,7 @@ from stockloom.prices.options import INFER, ReadOptions
 from stockloom.prices.read import summarize
 from stockloom.prices.sources import Source
 from stockloom.progress import log
+from stockloom.training.runs import weights_digest
 from stockloom.weights import accept_weights
 
 MIN_COVERAGE = 0.8
@@ -286,6 +287,32 @@ class Forecaster(Pushable, ModelHubMixin):  # type: ignore[misc]  # pushes are p
         for stock, fault in faults.items():
             findings.leave_out([symbols[stock]], f"not traded, as on {selection.day} they have {fault}")
         return Scored(selection, source, stocks.groups, rows, scores, faults)
+
+    def require_panel(self, panel: Panel, transfer: bool) -> None:
+        """Refuse a panel that `teach` cannot be used on. `transfer` admits one of another market or label."""
+        self.provenance.require_factors(panel, self.normalizer.factor_names)
+        if not transfer:
+            self.provenance.require_market(panel.bars)
+            self.provenance.require_label(panel)
+
+    def teach(self, panel: Panel, rows: np.ndarray) -> np.ndarray:
+        """Scores of the panel's sorted `rows`, less each day's mean, for another model to learn from.
+
+        These may be days that it was trained on, so the scores are no forecasts. A row with too short a history gets 0.
+        """
+        has_window = sample_rows(panel.bars, self.window)[rows]
+        scored = rows[has_window]
+        store = WindowStore.of_panel(panel, self.normalizer, self.window, scored)
+        store.to(self.device or current_hardware().device)
+        samples = Samples.of_rows(store, panel.bars, scored, panel.groups, self.known_groups)
+        scores = pd.Series(score_samples(self.network, samples, self.device))
+        centred = np.zeros(len(rows), np.float32)
+        centred[has_window] = (scores - scores.groupby(samples.days).transform("mean")).fillna(0)
+        return centred
+
+    def digest(self) -> str:
+        """Tells this forecaster's weights from another's."""
+        return weights_digest(self._parts())
 
     def score_rows(self, source: FactorSource, groups: dict[str, list[str | None]], rows: np.ndarray) -> np.ndarray:
         store = source.store(self.normalizer, self.window, rows)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from stockloom.augmenters.base import Augmenter, AugmentFunction, OwnAugmenter
+from stockloom.augmenters.base import AugmentFunction, OwnAugmenter
 from stockloom.augmenters.edits import EditSettings, FreshEdits, require_fit, with_editors_window
 from stockloom.dates import Day, as_day
 from stockloom.editor.pipeline import FactorEditPipeline, load_editor
@@ -20,6 +20,7 @@ from stockloom.forecasters.fit import Lesson, fit_network
 from stockloom.forecasters.forecaster import Forecaster, shape_of
 from stockloom.forecasters.own_models import OwnModel
 from stockloom.forecasters.recipes import ENSEMBLE, Recipe, load_recipe
+from stockloom.forecasters.reliance import reliance
 from stockloom.forecasters.scoring import score_samples
 from stockloom.hardware import current_hardware, seeded
 from stockloom.outputs import OutputFolder, PathLike, fingerprint
@@ -30,6 +31,7 @@ from stockloom.training.objective import require_seed
 from stockloom.training.runs import Trained, run_identity, train_and_save, weights_digest
 
 CARD_WINDOWS = 10_000
+RELIANCE_WINDOWS = 2000
 
 
 def fit_forecaster(
@@ -74,6 +76,7 @@ def write_card_facts(forecaster: Forecaster, panel: Panel, samples: Samples, **h
     elif forecaster.uses_sectors:
         needs = "sectors"
     forecaster.card = {
+        "reliance": reliance(forecaster.network, samples.every_nth_day(1 + len(samples) // RELIANCE_WINDOWS)),
         "last_day": provenance.last_day,
         "label": provenance.label,
         "universe": provenance.universe,
@@ -91,18 +94,27 @@ def editor_digest(editor: FactorEditPipeline | None) -> str | None:
     return fingerprint(weights_digest(editor.transformer, editor.student, editor.steering), editor.settings.edit)
 
 
-def _augmenter(
+def _checked_edit(
     data: TrainingData, editor: FactorEditPipeline | None, edit: Overrides | None, own: AugmentFunction | None
-) -> Augmenter | None:
+) -> EditSettings:
+    settings = EditSettings.checked(edit or {}, "edit")
     if editor is None:
         if edit:
             raise InputError("`--edit` changes an editor's edits, but no `--editor` was given.")
-        return None if own is None else OwnAugmenter(own)
+        return settings
     if own is not None:
         raise InputError("Give an editor or an augmenter of your own, not both. Yours can call the editor.")
+    settings.plan(editor)
     if as_day(editor.last_day) > data.until:
         log.warning("The editor saw data until %s, so this forecaster can be tested only after that.", editor.last_day)
-    return FreshEdits.for_target(editor.to(current_hardware().device), data, EditSettings.checked(edit or {}, "edit"))
+    return settings
+
+
+def _fresh_edits(data: TrainingData, editor: FactorEditPipeline, settings: EditSettings) -> FreshEdits:
+    editor = editor.to(current_hardware().device)
+    edits = FreshEdits.for_target(editor, data.panel, data.target, data.known_groups["sector"], settings)
+    log.info(edits.describe_steering())
+    return edits
 
 
 def train_forecaster(
@@ -163,19 +175,23 @@ def train_forecaster(
         trains_on_all=train_on == "all",
         fixed_normalizer=None if pipeline is None else pipeline.normalizer,
     )
-    augmenting = _augmenter(data, pipeline, edit, augmenter)
-    if augmenting is not None and augmenting.loss_guided:
+    edit_settings = _checked_edit(data, pipeline, edit, augmenter)
+    own_augmenter = None if augmenter is None else OwnAugmenter(augmenter)
+    if edit_settings.loss_guided:
         recipe.require_running_losses()
     own_signatures = [
         None if own is None else own.signature(Shape(len(panel.factor_names), window_days)),
-        augmenting.signature(window_days, len(panel.factor_names)) if isinstance(augmenting, OwnAugmenter) else None,
+        None if own_augmenter is None else own_augmenter.signature(window_days, len(panel.factor_names)),
     ]
     fitted: list[Forecaster] = []
 
     def fit(workspace: Workspace) -> Trained[Forecaster]:
-        lesson = Lesson(data.target, augmenting)
+        edits = None if pipeline is None else _fresh_edits(data, pipeline, edit_settings)
+        lesson = Lesson(data.target, edits or own_augmenter)
         trained = fit_forecaster(data, recipe, lesson, seed=seed, workspace=workspace, editor=pipeline)
-        write_card_facts(trained.model, panel, data.target, seed=seed, edited=augmenting is not None)
+        write_card_facts(trained.model, panel, data.target, seed=seed, edited=lesson.augmenter is not None)
+        if edits is not None:
+            trained.model.card["steering"] = edits.describe_steering()
         fitted.append(trained.model)
         return trained
 

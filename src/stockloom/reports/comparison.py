@@ -94,6 +94,8 @@ def comparison_report(results: dict[str, Any], daily: pd.DataFrame) -> Report:
         f"{setup['trading']}. Excess return is summed, after costs, over {benchmark}, "
         f"at {setup['days_a_year']} days a year.{_decay_sentence(setup)}"
     )
+    for arm, sentence in results["diagnostics"].get("steering", {}).items():
+        about += f" Arm '{results['arms'][arm]}': {sentence}"
     main = {"RankIC": plain("rank_ic", ".4f"), "Gain [95% interval]": gain("rank_ic_gain", "+.4f")}
     main |= {"Excess a year": plain("excess", "+.1%"), "Its gain [95% interval]": gain("excess_gain", "+.1%")}
     more = {"IC": plain("ic", ".4f"), "ICIR": plain("icir", ".2f"), "Weighted IC": plain("weighted_ic", ".4f")}

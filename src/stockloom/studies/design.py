@@ -87,7 +87,9 @@ class Design:
             require_fit(self.editor, self.panel, self.data_settings.window_days, self.transfer)
             require_unseen(self.days[0], self.editor.last_day, "The editor")
         self.methods = self._methods()
-        context = Context(self.panel, self.data_settings, self.editor, self.editor_preset)
+        context = Context(
+            self.panel, self.data_settings, self.editor, self.editor_preset, self.cutoffs[0], self.transfer
+        )
         self._method_identities = [method.prepare(context) for method in self.methods.values()]
         self._require_editor_is_used()
         self.cells = self._cells()

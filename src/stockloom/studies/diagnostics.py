@@ -13,7 +13,7 @@ from stockloom.forecasters.scoring import score_samples
 from stockloom.hardware import current_hardware, seeded
 from stockloom.metrics.distances import column_correlations, distances
 from stockloom.studies.fold import Fold
-from stockloom.studies.methods import Method
+from stockloom.studies.methods import Edits, Method
 
 WINDOWS = 8000
 NEIGHBOUR_QUERIES = 500
@@ -131,6 +131,11 @@ def diagnose(fold: Fold, methods: dict[str, Method]) -> dict[str, Any]:
     plotted = {name: batch.windows for name, batch in list((made | {"real": other_real}).items())[:PLOTTED_ARMS]}
     return {
         "arms": {name: _beside_real(batch, made["real"], other_real) for name, batch in made.items()},
+        "steering": {
+            name: method.augmenter(fold).describe_steering()
+            for name, method in methods.items()
+            if isinstance(method, Edits)
+        },
         "tsne": _embedding(plotted) if len(plotted) > 1 else {},
         "factor_correlations": _factor_correlations(fold.data),
         "sectors": _sector_homogeneity(fold),

@@ -11,6 +11,7 @@ import torch
 from stockloom.augmenters.base import Augmenter, GaussianNoise, OwnAugmenter
 from stockloom.augmenters.edits import NO_LOSSES, EditSettings, FreshEdits
 from stockloom.augmenters.rivals import CosciGAN, QuantGAN, Rival, RivalSettings, TimeVAE, fit_rival
+from stockloom.dates import require_unseen
 from stockloom.editor.pipeline import FactorEditPipeline
 from stockloom.editor.settings import editor_settings
 from stockloom.errors import InputError
@@ -38,6 +39,8 @@ class Context:
     data: DataSettings
     editor: FactorEditPipeline | None
     editor_preset: str
+    first_cutoff: np.datetime64
+    transfer: bool
 
 
 class Method:
@@ -219,19 +222,18 @@ class Edits(Method):
 
     def samples_behind(self, fold: Fold) -> int:
         """Only steering passes labels on, and windows that are edited once no longer count as an augmenter's."""
-        if self.request is None:
-            given = fold.editor(None, "editor")
-            usual = given.settings.edit
-            samples = given.provenance.samples
-        else:
-            usual = self.request.settings.edit
-            samples = len(fold.editor_rows(self.request))
-        steering = usual.steering_scale if self.options.steering_scale is None else self.options.steering_scale
-        return samples if steering and not self.edit_once else 0
+        return 0 if self.edit_once else self.augmenter(fold).samples_behind
 
-    def augmenter(self, fold: Fold) -> Augmenter:
+    def augmenter(self, fold: Fold) -> FreshEdits:
+        return fold.once(self, lambda: self._edits(fold))
+
+    def _edits(self, fold: Fold) -> FreshEdits:
+        """A placebo would earn no steering, and so control for nothing: it gets its steering on trust."""
         name = "editor" if self.is_shared_editor else f"editor-{fingerprint(self.request)[:8]}"
-        return FreshEdits.for_target(fold.editor(self.request, name), fold.data, self.options)
+        data = fold.data
+        editor = fold.editor(self.request, name)
+        sectors = data.known_groups["sector"]
+        return FreshEdits.for_target(editor, data.panel, data.target, sectors, self.options, on_trust=self.is_placebo)
 
 
 @method("placebo", "placebo editor")
@@ -276,11 +278,33 @@ class FineTuning(AllStocks):
         return fold.fit(recipe.with_each(_for_fine_tuning), lesson, seed, workspace)
 
 
+class PseudoSettings(Settings):
+    teacher: str | None = None
+
+
 @method("pseudo", "pseudo-labels")
 class PseudoLabels(_FromSource):
+    """The labels are the scores of a saved `teacher`, or else of the same backbone trained on all stocks."""
+
+    settings_class = PseudoSettings
+    options: PseudoSettings
+    teacher: Forecaster | None = None
+
+    def prepare(self, context: Context) -> object:
+        if self.options.teacher is None:
+            return super().prepare(context)
+        self.teacher = Forecaster.from_pretrained(self.options.teacher)
+        self.teacher.require_panel(context.panel, context.transfer)
+        require_unseen(context.first_cutoff + 1, self.teacher.last_day, "The teacher")
+        self.needs_source = False
+        return self.teacher.digest()
+
     def lesson(self, fold: Fold, recipe: Recipe, seed: int) -> Lesson:
         target = fold.data.target
-        guesses = score_samples(fold.fitted_on_source(recipe, seed).network, target)
+        if (teacher := self.teacher) is None:
+            guesses = score_samples(fold.fitted_on_source(recipe, seed).network, target)
+        else:
+            guesses = fold.once(self, lambda: teacher.teach(fold.data.panel, target.rows))
         labels = (guesses - guesses.mean()) / (4 * guesses.std() + 1e-9)
         return Lesson(target.with_labels(labels), samples_behind=self.samples_behind(fold))
 
