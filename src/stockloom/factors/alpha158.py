@@ -65,7 +65,7 @@ def _compute_group(bars: DatedTable, slots: np.ndarray, bounds: np.ndarray, out:
         axis[kernel.LISTED, end - count : end] = 1
     row_of_slot = np.full(length, -1)
     row_of_slot[positions] = np.arange(len(positions))
-    kernel.alpha158_slots(axis, row_of_slot, *kernel.workspace(), out)
+    kernel.alpha158_slots(axis, row_of_slot, kernel.workspace(), out)
 
 
 def compute(bars: DatedTable, slots: np.ndarray, bounds: np.ndarray | None = None) -> np.ndarray:

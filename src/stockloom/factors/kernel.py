@@ -1,10 +1,12 @@
 """The Alpha158 kernel.
 
 Stocks lie end to end on one axis of calendar slots, with `HISTORY` empty slots before each, and the axis is worked in
-tiles that fit the cache. Every loop runs along time, so it vectorises. Window sums are built by doubling (5 + 5,
-10 + 10, 20 + 10, 30 + 30) rather than kept as running sums: a value depends on its own window and nothing else.
+tiles that fit the cache. Every loop runs along time, so it vectorises. A window's sums, peaks and smallest values are
+joined from those of two shorter windows rather than kept running: a value depends on its own window and nothing else.
 As in Qlib, element-wise steps are float32 and window statistics float64.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 from numba import njit
@@ -18,6 +20,13 @@ TINY = 1e-12
 FLAT = 2e-5  # Qlib's threshold of standard deviation for a correlation
 QUANTILE_DEPTH = 13  # the 20% quantile of 60 values lies between the 12th and the 13th
 
+# Each window on the ladder is a recent one followed by an older one, both from lower rungs. The last are `WINDOWS`.
+LADDER = (1, 2, 4, *WINDOWS)
+PARTS = ((0, 0), (0, 0), (1, 1), (2, 0), (3, 3), (4, 4), (5, 4), (6, 6))
+RUNGS = len(LADDER)
+FIRST_WINDOW = RUNGS - len(WINDOWS)
+PEAK, KEY, AGE = range(3)
+
 # Rows of the input, and rows of the table of summed series. "Moments" are count, sum and sum of squares.
 OPEN, HIGH, LOW, CLOSE, VOLUME, VWAP, LOG_VOLUME, LOG_VOLUME_RATIO, LISTED = range(9)
 CLOSE_MOMENTS, RATIO_MOMENTS, VOLUME_MOMENTS, SHOCK_MOMENTS = 0, 3, 6, 9
@@ -29,6 +38,19 @@ CLOSE_STEPS, VOLUME_STEPS, DAY_COUNTS, SERIES = 30, 33, 36, 39
 Array = np.ndarray
 compiled = njit(cache=True, nogil=True, error_model="numpy")
 inlined = njit(inline="always")
+
+
+class Workspace(NamedTuple):
+    """Room for one thread to work in. The last axis of each array is time."""
+
+    scratch: Array
+    series: Array
+    sums: Array
+    highs: Array
+    lows: Array
+    smallest: Array
+    rank: Array
+    tile: Array
 
 
 @inlined
@@ -97,19 +119,19 @@ def _series(bars: Array, start: int, scratch: Array, out: Array) -> None:
 
 
 @compiled
-def _join_sums(recent: Array, older: Array, lag: int, out: Array) -> None:
+def _window_sums(series: Array, out: Array) -> None:
+    """Sum each of the `series` over each of the `WINDOWS`, a series at a time, so that it stays in the cache."""
     for row in range(SERIES):
-        new, old, total = recent[row, lag:], older[row], out[row, lag:]
-        for t in range(SPAN - lag):
-            total[t] = new[t] + old[t]
-
-
-@compiled
-def _sums_of_five(series: Array, out: Array) -> None:
-    for row in range(SERIES):
-        x, total = series[row], out[row, 4:]
+        x, total = series[row], out[0, row, 4:]
         for t in range(SPAN - 4):
             total[t] = x[t] + x[t + 1] + x[t + 2] + x[t + 3] + x[t + 4]
+        for rung in range(FIRST_WINDOW + 1, RUNGS):
+            recent, older = PARTS[rung]
+            lag = LADDER[recent]
+            new, old = out[recent - FIRST_WINDOW, row, lag:], out[older - FIRST_WINDOW, row]
+            total = out[rung - FIRST_WINDOW, row, lag:]
+            for t in range(SPAN - lag):
+                total[t] = new[t] + old[t]
 
 
 @compiled
@@ -177,28 +199,54 @@ def _from_sums(sums: Array, close: Array, volume: Array, out: Array) -> None:
 
 
 @compiled
-def _track_peak(
-    x: Array, listed: Array, sign: np.float32, lag: np.float32, peak: Array, best: Array, age: Array
-) -> None:
-    """Take one older slot into the running peak. As in Qlib, the oldest tie wins, and so does the oldest gap."""
-    for t in range(TILE):
+def _window_peaks(x: Array, listed: Array, sign: np.float32, out: Array) -> None:
+    """The peak of `sign * x` in each window of the ladder, and its age, which goes by a key.
+
+    As in Qlib, the oldest tie wins, and so does the oldest gap. A slot before the listing never does.
+    """
+    peak, key = out[0, PEAK], out[0, KEY]
+    for t in range(SPAN):
         value = sign * x[t]
-        key = value if value == value else np.float32(np.inf)
-        wins = (key >= best[t]) & (listed[t] > 0)
-        best[t], age[t] = key if wins else best[t], lag if wins else age[t]
-        peak[t] = value if value > peak[t] else peak[t]
+        peak[t] = value if value == value else np.float32(-np.inf)
+        key[t] = (value if value == value else np.float32(np.inf)) if listed[t] > 0 else np.float32(np.nan)
+    for rung in range(1, RUNGS):
+        recent, older = PARTS[rung]
+        lag = LADDER[recent]
+        new, old, peak = out[recent, PEAK, lag:], out[older, PEAK], out[rung, PEAK, lag:]
+        for t in range(SPAN - lag):
+            peak[t] = max(new[t], old[t])
+        new, old, key = out[recent, KEY, lag:], out[older, KEY], out[rung, KEY, lag:]
+        new_age, old_age, age = out[recent, AGE, lag:], out[older, AGE], out[rung, AGE, lag:]
+        for t in range(SPAN - lag):
+            age_if_new, age_if_old = new_age[t], old_age[t] + np.float32(lag)
+            older_wins = old[t] >= new[t]
+            key[t], age[t] = old[t] if older_wins else new[t], age_if_old if older_wins else age_if_new
 
 
 @compiled
-def _track_smallest(x: Array, sign: np.float32, depth: int, smallest: Array, carry: Array) -> None:
-    """Insert one older slot into each day's sorted list of its smallest values."""
-    for t in range(TILE):
-        carry[t] = sign * x[t] if x[t] == x[t] else np.float32(np.inf)
+def _merge_smallest(recent: Array, older: Array, lag: int, depth: int, out: Array) -> None:
+    """The `depth` smallest of two sorted lists for each slot, sorted, by Batcher's bitonic merge."""
     for level in range(depth):
-        kept = smallest[level]
-        for t in range(TILE):
-            new, old = carry[t], kept[t]
-            kept[t], carry[t] = new if new < old else old, old if new < old else new
+        new, old, kept = recent[level, lag:], older[depth - 1 - level], out[level, lag:]
+        for t in range(SPAN - lag):
+            kept[t] = min(new[t], old[t])
+    for stride in (8, 4, 2, 1):
+        for level in range(stride, depth):
+            if (depth - 1 - level) & stride == 0:
+                lower, upper = out[level - stride], out[level]
+                for t in range(SPAN):  # in place, `min` would compile to masked stores, which are slow on AMD
+                    lower[t], upper[t] = np.minimum(lower[t], upper[t]), np.maximum(lower[t], upper[t])
+
+
+@compiled
+def _window_smallest(x: Array, sign: np.float32, out: Array) -> None:
+    """The smallest values of `sign * x` in each window of the ladder, sorted. Levels beyond a window stay infinite."""
+    single = out[0, 0]
+    for t in range(SPAN):
+        single[t] = sign * x[t] if x[t] == x[t] else np.float32(np.inf)
+    for rung in range(1, RUNGS):
+        recent, older = PARTS[rung]
+        _merge_smallest(out[recent], out[older], LADDER[recent], min(LADDER[rung], QUANTILE_DEPTH), out[rung])
 
 
 @compiled
@@ -212,13 +260,16 @@ def _low_quantile(smallest: Array, count: Array, close: Array, sign: np.float32,
     for t in range(TILE):
         fifths = np.uint32(max(count[t] - 1, 0))
         level, share = fifths // np.uint32(5), np.float32(0.2) * np.float32(fifths % np.uint32(5))
-        low = smallest[level, t]
-        out[t] = sign * (low + share * (smallest[level + np.uint32(1), t] - low) if share else low) / close[t]
+        low, high = smallest[level, HISTORY + t], smallest[level + np.uint32(1), HISTORY + t]
+        out[t] = sign * (low + share * (high - low) if share else low) / close[t]
 
 
 @compiled
-def _from_order(state: Array, sums: Array, close: Array, earlier: Array, length: int, out: Array) -> None:
-    high, high_age, low, low_age, rank = state[0], state[2], state[3], state[5], state[6]
+def _from_order(
+    highs: Array, lows: Array, rank: Array, sums: Array, close: Array, earlier: Array, length: int, out: Array
+) -> None:
+    high, high_age = highs[PEAK, HISTORY:], highs[AGE, HISTORY:]
+    low, low_age = lows[PEAK, HISTORY:], lows[AGE, HISTORY:]
     count, days = sums[CLOSE_MOMENTS, HISTORY:], sums[DAY_COUNTS, HISTORY:]
     roc, top, bottom, rsv, ranked = out[ROC], out[MAX], out[MIN], out[RSV], out[RANK]
     for t in range(TILE):
@@ -255,48 +306,39 @@ def _candles(bars: Array, start: int, out: Array) -> None:
 
 
 @compiled
-def _fill(array: Array, value: np.float32) -> None:
-    for row in range(len(array)):
-        for t in range(array.shape[1]):
-            array[row, t] = value
+def _tile_factors(bars: Array, start: int, room: Workspace) -> None:
+    """Fill `room.tile` with the factors of the slots from `start`."""
+    plus, minus, first = np.float32(1), np.float32(-1), start - HISTORY
+    close, volume, listed = bars[CLOSE, start:], bars[VOLUME, start:], bars[LISTED, first:]
+    _candles(bars, start, room.tile)
+    _series(bars, first, room.scratch, room.series)
+    _window_sums(room.series, room.sums)
+    _window_peaks(bars[HIGH, first:], listed, plus, room.highs)
+    _window_peaks(bars[LOW, first:], listed, minus, room.lows)
+    room.rank[:] = 0
+    for index, length in enumerate(WINDOWS):
+        rung, sums, columns = FIRST_WINDOW + index, room.sums[index], room.tile[index:]
+        for lag in range(WINDOWS[index - 1] if index else 0, length):
+            _track_rank(bars[CLOSE, start - lag :], close, room.rank)
+        _from_sums(sums, close, volume, columns)
+        earlier = bars[CLOSE, start - length :]
+        _from_order(room.highs[rung], room.lows[rung], room.rank, sums, close, earlier, length, columns)
+    for sign, family in ((plus, QTLD), (minus, QTLU)):
+        _window_smallest(bars[CLOSE, first:], sign, room.smallest)
+        for index in range(len(WINDOWS)):
+            count = room.sums[index, CLOSE_MOMENTS, HISTORY:]
+            _low_quantile(room.smallest[FIRST_WINDOW + index], count, close, sign, room.tile[family + index])
 
 
 @compiled
-def alpha158_slots(bars: Array, rows: Array, sums: Array, work: Array, tile: Array, out: Array) -> None:
+def alpha158_slots(bars: Array, rows: Array, room: Workspace, out: Array) -> None:
     """Write the factors of each slot to `out[rows[slot]]`, skipping slots whose row is -1.
 
     `bars` is (9, slots), where the first `HISTORY + 1` slots are empty and the rest make whole tiles.
-    `sums`, `work` and `tile` are room to work in: see `workspace`.
     """
-    plus, minus, infinity = np.float32(1), np.float32(-1), np.float32(np.inf)
-    state, carry = work[:7], work[7]
-    smallest, largest = work[8 : 8 + QUANTILE_DEPTH], work[8 + QUANTILE_DEPTH :]
+    tile = room.tile
     for start in range(HISTORY + 1, bars.shape[1], TILE):
-        close, volume = bars[CLOSE, start:], bars[VOLUME, start:]
-        _candles(bars, start, tile)
-        _series(bars, start - HISTORY, work, sums[5])
-        _sums_of_five(sums[5], sums[0])
-        for index, recent, older in ((1, 0, 0), (2, 1, 1), (3, 2, 1), (4, 3, 3)):
-            _join_sums(sums[recent], sums[older], WINDOWS[recent], sums[index])
-        _fill(state, -infinity)
-        _fill(state[6:], np.float32(0))
-        _fill(work[8:], infinity)
-        index = 0
-        for lag in range(HISTORY):
-            at, depth = start - lag, min(lag + 1, QUANTILE_DEPTH)
-            past, listed = bars[CLOSE, at:], bars[LISTED, at:]
-            _track_peak(bars[HIGH, at:], listed, plus, np.float32(lag), state[0], state[1], state[2])
-            _track_peak(bars[LOW, at:], listed, minus, np.float32(lag), state[3], state[4], state[5])
-            _track_rank(past, close, state[6])
-            _track_smallest(past, plus, depth, smallest, carry)
-            _track_smallest(past, minus, depth, largest, carry)
-            if lag + 1 == WINDOWS[index]:
-                columns, count = tile[index:], sums[index, CLOSE_MOMENTS, HISTORY:]
-                _from_sums(sums[index], close, volume, columns)
-                _from_order(state, sums[index], close, bars[CLOSE, at - 1 :], lag + 1, columns)
-                _low_quantile(smallest, count, close, plus, columns[QTLD])
-                _low_quantile(largest, count, close, minus, columns[QTLU])
-                index += 1
+        _tile_factors(bars, start, room)
         for t in range(TILE):
             row = rows[start + t]
             if row >= 0:
@@ -304,10 +346,16 @@ def alpha158_slots(bars: Array, rows: Array, sums: Array, work: Array, tile: Arr
                     out[row, column] = tile[column, t]
 
 
-def workspace() -> tuple[Array, Array, Array]:
-    # An odd number of cache lines a row keeps the columns of `tile` from evicting each other.
-    return (
-        np.zeros((6, SERIES, SPAN + 4)),
-        np.zeros((8 + 2 * QUANTILE_DEPTH, SPAN + 4), "f4"),
-        np.zeros((COLUMNS, TILE + 16), "f4"),
+def workspace() -> Workspace:
+    width = SPAN + 4
+    return Workspace(
+        scratch=np.zeros((3, width), "f4"),
+        series=np.zeros((SERIES, width)),
+        sums=np.zeros((len(WINDOWS), SERIES, width)),
+        highs=np.zeros((RUNGS, 3, width), "f4"),
+        lows=np.zeros((RUNGS, 3, width), "f4"),
+        smallest=np.full((RUNGS, QUANTILE_DEPTH, width), np.inf, "f4"),
+        rank=np.zeros(TILE, "f4"),
+        # An odd number of cache lines a row keeps the columns of `tile` from evicting each other.
+        tile=np.zeros((COLUMNS, TILE + 16), "f4"),
     )
