@@ -43,7 +43,7 @@ def _correlation(x: np.ndarray, y: np.ndarray, weights: np.ndarray | None = None
 
 def daily_ic(scores: np.ndarray, returns: np.ndarray) -> np.ndarray:
     """Pearson's correlation on each day."""
-    return _correlation(*_paired(scores, returns))
+    return _correlation(np.asarray(scores), np.asarray(returns))
 
 
 def daily_rank_ic(scores: np.ndarray, returns: np.ndarray) -> np.ndarray:

@@ -3,10 +3,14 @@
 import numpy as np
 from numba import njit
 
+from stockloom.threads import thread_map
+
+VALUES_AT_ONCE = 50_000  # so many stay in the cache from their sort to their ranks
+
 
 @njit(cache=True, nogil=True)
-def _ranks_in_order(values: np.ndarray, order: np.ndarray) -> np.ndarray:
-    ranks = np.full(values.shape, np.nan)
+def _ranks_in_order(values: np.ndarray, order: np.ndarray, ranks: np.ndarray) -> None:
+    ranks[:] = np.nan
     known = np.empty(values.shape[1], np.int64)
     for row in range(len(values)):
         count = 0
@@ -19,7 +23,6 @@ def _ranks_in_order(values: np.ndarray, order: np.ndarray) -> np.ndarray:
                 for tied in range(start, stop):
                     ranks[row, known[tied]] = (start + stop + 1) / 2
                 start = stop
-    return ranks
 
 
 def ascending_order(values: np.ndarray) -> np.ndarray:
@@ -33,4 +36,14 @@ def average_ranks(values: np.ndarray, order: np.ndarray | None = None) -> np.nda
     The `ascending_order` of these values saves a sort, also if some of them have since become NaN.
     """
     values = np.ascontiguousarray(values, float)
-    return _ranks_in_order(values, ascending_order(values) if order is None else order)
+    ranks = np.empty(values.shape)
+
+    def rank_rows(rows: slice) -> None:
+        _ranks_in_order(values[rows], ascending_order(values[rows]) if order is None else order[rows], ranks[rows])
+
+    if values.size <= 2 * VALUES_AT_ONCE:  # too few to start threads for
+        rank_rows(slice(None))
+    else:
+        step = max(VALUES_AT_ONCE // values.shape[1], 1)
+        thread_map(rank_rows, [slice(first, first + step) for first in range(0, len(values), step)])
+    return ranks

@@ -85,7 +85,7 @@ def session_numbers(bars: DatedTable) -> np.ndarray:
         rows = _rows_of(bars, stocks)
         slots = bars.slot[rows]
         is_session = _sessions(bars, exchange, stocks, slots)
-        numbers[rows] = np.cumsum(is_session, dtype=np.int32)[day_of_slot][slots]
+        numbers[rows] = np.cumsum(is_session, dtype=np.int32)[day_of_slot].take(slots)
         is_extra = ~is_session[day_of_slot]
         if is_extra.any():  # a bar on any other day is a trading day of that stock alone
             numbers[rows] += np.cumsum(is_extra[slots], dtype=np.int32)
@@ -108,6 +108,8 @@ def shared_calendar(bars: DatedTable, stocks: np.ndarray) -> SharedCalendar:
     """The calendar that most of `stocks` keep, so that a stock from elsewhere adds no day to it."""
     exchange, group = max(calendar_groups(bars), key=lambda found: np.isin(found[1], stocks).sum())
     own = np.intersect1d(group, stocks)
+    if len(own) == len(bars.symbols):
+        return SharedCalendar(exchange, own, bars.calendar)
     is_open = np.zeros(len(bars.calendar), bool)
     is_open[bars.slot[_rows_of(bars, own)]] = True
     if not is_open.all():

@@ -13,7 +13,9 @@ from stockloom.prices.symbols import one_spelling
 
 def row_keys(stock: np.ndarray, date: np.ndarray) -> np.ndarray:
     """Integers that sort by stock, then by date."""
-    return (stock.astype(np.int64) << 32) + date.view(np.int64)
+    keys = np.left_shift(stock, 32, dtype=np.int64)
+    keys += date.view(np.int64)
+    return keys
 
 
 @dataclass
@@ -44,14 +46,18 @@ class DatedTable:
     @cached_property
     def calendar(self) -> np.ndarray:
         """Every date on which any stock has a row."""
-        return np.sort(pd.unique(self.date.view(np.int64))).view("M8[D]")
+        if not len(self):
+            return self.date
+        days = self.date.view(np.int64)
+        first = days.min()
+        return (first + np.flatnonzero(np.bincount(days - first))).view("M8[D]")
 
     @cached_property
     def slot(self) -> np.ndarray:
         """Each row's position in `calendar`."""
         first = self.calendar[0]
         lookup = np.searchsorted(self.calendar, np.arange(first, self.calendar[-1] + 1)).astype(np.int32)
-        return lookup[(self.date - first).view(np.int64)]
+        return lookup.take((self.date - first).view(np.int64))
 
     def rows_of(self, stock: int) -> slice:
         return slice(self.bounds[stock], self.bounds[stock + 1])
@@ -125,6 +131,8 @@ def concatenate(parts: list[DatedTable]) -> DatedTable:
 
     def renumbered(part: DatedTable) -> np.ndarray:
         own_symbols = np.array([spelling[name] for name in part.symbols], object)
+        if np.array_equal(own_symbols, symbols):
+            return part.stock.astype(np.int32, copy=False)
         return np.searchsorted(symbols, own_symbols).astype(np.int32)[part.stock]
 
     def take_column(part: DatedTable, name: str) -> np.ndarray:

@@ -36,7 +36,10 @@ def is_text(column: pa.ChunkedArray) -> bool:
 def distinct(column: pa.ChunkedArray) -> tuple[pa.Array, np.ndarray]:
     """A column's distinct values, and each row's index among them. A null's index is one past the last."""
     encoded = (column if pa.types.is_dictionary(column.type) else column.dictionary_encode()).combine_chunks()
-    return encoded.dictionary, encoded.indices.cast(pa.int32()).fill_null(len(encoded.dictionary)).to_numpy()
+    indices = encoded.indices.cast(pa.int32())
+    if indices.null_count:
+        indices = indices.fill_null(len(encoded.dictionary))
+    return encoded.dictionary, indices.to_numpy()
 
 
 def parse_text(column: pa.ChunkedArray) -> pd.Categorical:
@@ -45,7 +48,7 @@ def parse_text(column: pa.ChunkedArray) -> pd.Categorical:
     texts = ["" if text is None else text.strip() for text in values.cast(pa.string()).to_pylist()]
     texts = [re.sub(r"""^'(?='*[=+\-@]|\d+$)|^="(.*)"$""", r"\1", text) if text[:1] in "'=" else text for text in texts]
     cleaned = pd.Categorical([text or None for text in [*texts, ""]])
-    return pd.Categorical.from_codes(cleaned.codes[codes], dtype=cleaned.dtype, validate=False)
+    return pd.Categorical.from_codes(cleaned.codes.take(codes), dtype=cleaned.dtype, validate=False)
 
 
 def _day(year: int, month: int, day: int) -> np.datetime64:

@@ -1,6 +1,7 @@
 """How well scores rank the returns that could be traded on them."""
 
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -21,15 +22,27 @@ QUANTILES = 5
 def _excess_by_quantile(ranks: np.ndarray, returns: np.ndarray, quantiles: int) -> np.ndarray:
     excess = np.empty((len(ranks), quantiles))
     for day in range(len(ranks)):
-        known = np.flatnonzero(~np.isnan(ranks[day]))
+        known = np.count_nonzero(~np.isnan(ranks[day]))
+        from_one = np.ceil((ranks[day] - 1) * quantiles / max(known - 1, 1))
         totals = np.zeros(quantiles)
         counts = np.zeros(quantiles)
-        for stock in known:
-            quantile = max(int(np.ceil((ranks[day, stock] - 1) * quantiles / max(len(known) - 1, 1))), 1) - 1
-            totals[quantile] += returns[day, stock]
-            counts[quantile] += 1
+        for stock in range(len(from_one)):
+            if not np.isnan(from_one[stock]):
+                quantile = max(int(from_one[stock]), 1) - 1
+                totals[quantile] += returns[day, stock]
+                counts[quantile] += 1
         excess[day] = totals / counts - totals.sum() / counts.sum()
     return excess
+
+
+class _Outcome(NamedTuple):
+    """Returns (days, stocks), and the ranks of the scores among the stocks that have one."""
+
+    returns: np.ndarray
+    score_ranks: np.ndarray
+
+    def rank_ic(self) -> np.ndarray:
+        return daily_ic(self.score_ranks, average_ranks(self.returns))
 
 
 class ScoreAnalysis:
@@ -44,6 +57,7 @@ class ScoreAnalysis:
         self._prices = market.quotes.field(market.strategy.trade_at)
         self.scores = np.where(np.isfinite(scores), scores, np.nan)
         self.dates = pd.Index(market.quotes.days[market.first : market.last].astype("M8[ns]"), name="date")
+        self._last_outcome: dict[tuple[int | None, int], _Outcome] = {}
 
     @cached_property
     def _levels(self) -> np.ndarray:
@@ -61,35 +75,37 @@ class ScoreAnalysis:
         ends = self._levels[start + (horizon or self.market.strategy.days_ahead) :][: len(self.scores)]
         returns = np.full(self.scores.shape, np.nan)
         starts = slice(start, start + len(ends))
-        can_enter = ~np.isnan(self._prices[starts] + self.scores[: len(ends)])
-        returns[: len(ends)] = np.where(can_enter, ends / self._levels[starts] - 1, np.nan)
+        can_enter = ~(np.isnan(self._prices[starts]) | np.isnan(self.scores[: len(ends)]))
+        np.divide(ends, self._levels[starts], out=returns[: len(ends)], where=can_enter)
+        returns -= 1
         return returns
 
     @cached_property
     def _order(self) -> np.ndarray:
         return ascending_order(self.scores)
 
-    def _ranks_beside(self, returns: np.ndarray) -> np.ndarray:
-        """The ranks of the scores among the stocks that have a return."""
-        return average_ranks(np.where(np.isnan(returns), np.nan, self.scores), self._order)
-
-    def _rank_ic(self, returns: np.ndarray) -> np.ndarray:
-        return daily_ic(self._ranks_beside(returns), average_ranks(returns))
+    def _outcome(self, horizon: int | None, lag: int = 1) -> _Outcome:
+        """The last one is kept, as a horizon's correlations and quantiles are usually asked for together."""
+        if (horizon, lag) not in self._last_outcome:
+            returns = self.returns(horizon, lag)
+            ranks = average_ranks(np.where(np.isnan(returns), np.nan, self.scores), self._order)
+            self._last_outcome = {(horizon, lag): _Outcome(returns, ranks)}
+        return self._last_outcome[horizon, lag]
 
     def correlations(self, horizon: int | None = None) -> pd.DataFrame:
         """Each day's `ic` (Pearson's correlation with the returns) and `rank_ic` (Spearman's)."""
-        returns = self.returns(horizon)
-        return pd.DataFrame({"ic": daily_ic(self.scores, returns), "rank_ic": self._rank_ic(returns)}, self.dates)
+        outcome = self._outcome(horizon)
+        return pd.DataFrame({"ic": daily_ic(self.scores, outcome.returns), "rank_ic": outcome.rank_ic()}, self.dates)
 
     def decay(self) -> pd.DataFrame:
         """Each day's RankIC with the single day's return that starts so many days later: a column for each lag."""
-        return pd.DataFrame({lag: self._rank_ic(self.returns(1, lag)) for lag in LAGS}, self.dates)
+        return pd.DataFrame({lag: self._outcome(1, lag).rank_ic() for lag in LAGS}, self.dates)
 
     def quantile_returns(self, horizon: int | None = None, quantiles: int = QUANTILES) -> pd.DataFrame:
         """Each day's mean return of each quantile of scores, over the mean of all. The last column has the best."""
         require_range("The number of quantiles", quantiles, 2, 100)
-        returns = self.returns(horizon)
-        excess = _excess_by_quantile(self._ranks_beside(returns), returns, quantiles)
+        outcome = self._outcome(horizon)
+        excess = _excess_by_quantile(outcome.score_ranks, outcome.returns, quantiles)
         return pd.DataFrame(excess, self.dates, pd.RangeIndex(1, quantiles + 1, name="quantile"))
 
     @cached_property

@@ -29,9 +29,9 @@ class Quotes:
         self.last_day = np.where(may_return, len(bars.calendar), last_slot) - slots.start  # before it is delisted
         column = np.full(len(bars.symbols), -1, np.int32)
         column[stocks] = np.arange(len(stocks))
-        columns = column[bars.stock]
-        self._rows = np.flatnonzero((bars.slot >= slots.start) & (bars.slot < slots.stop) & (columns >= 0))
-        self._places = (bars.slot[self._rows] - slots.start).astype(int) * len(stocks) + columns[self._rows]
+        columns = column.repeat(np.diff(bars.bounds))
+        self._is_inside = (bars.slot >= slots.start) & (bars.slot < slots.stop) & (columns >= 0)
+        self._places = (bars.slot[self._is_inside] - slots.start).astype(int) * len(stocks) + columns[self._is_inside]
         self._rows_before = bars.latest_rows(stocks, np.full(len(stocks), self.days[0] - 1))
         self.close = self._matrix("close")
 
@@ -45,7 +45,7 @@ class Quotes:
     def _matrix(self, name: str) -> np.ndarray:
         matrix = np.full((len(self.days), len(self.stocks)), np.nan)
         if self.has(name):
-            matrix.ravel()[self._places] = self.bars[name][self._rows]
+            matrix.ravel()[self._places] = self.bars[name][self._is_inside]
         return matrix
 
     def _latest(self, name: str) -> np.ndarray:
@@ -94,8 +94,8 @@ class Quotes:
     def is_undecided(self) -> np.ndarray:
         """Where a jump may be a split as well as a real move."""
         is_undecided = np.zeros(self.close.shape, bool)
-        if self.has("undecided"):
-            is_undecided.ravel()[self._places] = self.bars["undecided"][self._rows]
+        if self.has("undecided") and self.bars["undecided"].any():
+            is_undecided.ravel()[self._places] = self.bars["undecided"][self._is_inside]
         return is_undecided
 
     @cached_property

@@ -46,15 +46,26 @@ def _chosen(condition: np.ndarray, chosen: np.ndarray, other: np.ndarray) -> np.
     return np.where(condition != 0, chosen, other)
 
 
+# Most operators use the next three, each of which numba makes in one pass where NumPy would take several.
+@windows.kernel
 def _kept_above(values: np.ndarray, sizes: np.ndarray, least: float) -> np.ndarray:
-    return np.where(sizes > least, values, np.nan)
+    kept = np.empty_like(values)
+    for day in range(len(values)):
+        for stock in range(values.shape[1]):
+            value = values[day, stock]
+            kept[day, stock] = value if sizes[day, stock] > least else np.nan
+    return kept
 
 
-def _beyond_rounding(difference: np.ndarray, size: np.ndarray) -> np.ndarray:
-    return difference * (difference > 1e-14 * size)
+@windows.kernel
+def _centred_squares(squares: np.ndarray, total: np.ndarray, mean: np.ndarray) -> np.ndarray:
+    """0 where the difference is within rounding."""
+    return (squares - total * mean) * (squares - total * mean > 1e-14 * squares)
 
 
-_is_finite = _as_number(np.isfinite)
+@windows.kernel
+def _missing_with(values: np.ndarray, other: np.ndarray) -> np.ndarray:
+    return values + other * 0
 
 
 def _along(function: Callable[..., Any], *series: Node, window: int, others: tuple[float, ...] = ()) -> Node:
@@ -68,7 +79,7 @@ def _total(series: Node, window: int) -> Node:
 
 def _with_the_other(series: Node, other: Node) -> Node:
     """Missing where `other` is."""
-    return series + other * 0
+    return each(_missing_with, series, other)
 
 
 def ref(series: Node, days: int) -> Node:
@@ -78,7 +89,7 @@ def ref(series: Node, days: int) -> Node:
 
 
 def count(series: Node, window: int) -> Node:
-    return _total(each(_is_finite, series), window)
+    return _along(windows.count, series, window=window)
 
 
 def _of_some(values: Node, series: Node, window: int, fewest: int = 1) -> Node:
@@ -91,8 +102,7 @@ def mean(series: Node, window: int) -> Node:
 
 def _squares(series: Node, window: int) -> Node:
     """The sum of squares about the mean."""
-    squares = _total(series * series, window)
-    return each(_beyond_rounding, squares - _total(series, window) * mean(series, window), squares)
+    return each(_centred_squares, _total(series * series, window), _total(series, window), mean(series, window))
 
 
 def _products(first: Node, second: Node, window: int) -> Node:

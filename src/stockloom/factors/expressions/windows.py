@@ -7,12 +7,15 @@ are vectorised. No result depends on a value outside its window, as it would wit
 import numpy as np
 from numba import njit
 
+DAYS_AT_ONCE = 24
+
 kernel = njit(cache=True, nogil=True, error_model="numpy")
 
 
 @njit(cache=True, nogil=True, inline="always")
 def _joined(total: float, value: float, is_sum: bool) -> float:
-    return total + value if is_sum else (value if value > total else total)
+    """A plain choice of the larger would compile to masked stores, which are slow on AMD."""
+    return total + value if is_sum else np.maximum(total, value)
 
 
 @kernel
@@ -45,6 +48,22 @@ def total(values: np.ndarray, window: int) -> np.ndarray:
     return _reduced(values, window, True)
 
 
+@kernel
+def count(values: np.ndarray, window: int) -> np.ndarray:
+    """A running count is exact, unlike a running sum."""
+    out = np.empty_like(values)
+    running = np.zeros(values.shape[1])
+    for day in range(len(values)):
+        for stock in range(len(running)):
+            running[stock] += 1.0 if abs(values[day, stock]) < np.inf else 0.0
+        if day >= window:
+            for stock in range(len(running)):
+                running[stock] -= 1.0 if abs(values[day - window, stock]) < np.inf else 0.0
+        for stock in range(len(running)):
+            out[day, stock] = running[stock]
+    return out
+
+
 def largest(values: np.ndarray, window: int) -> np.ndarray:
     found = _reduced(values, window, False)
     found[found == -np.inf] = np.nan
@@ -66,19 +85,18 @@ def first(values: np.ndarray) -> np.ndarray:
 
 @kernel
 def rank_of_last(values: np.ndarray, window: int) -> np.ndarray:
-    """From 1, with ties averaged."""
-    out = np.empty_like(values)
-    below = np.empty(values.shape[1])
-    for day in range(len(values)):
-        today = values[day]
-        below[:] = 0
-        for past in range(max(day - window + 1, 0), day + 1):
-            for stock in range(len(today)):
-                value = values[past, stock]
-                below[stock] += (1.0 if value < today[stock] else 0.0) + (1.0 if value <= today[stock] else 0.0)
-        for stock in range(len(today)):
-            out[day, stock] = (below[stock] + 1) / 2 + 0 * today[stock]
-    return out
+    """From 1, with ties averaged. Several days are compared at once, since one day makes too short a loop."""
+    days, stocks = values.shape
+    flat = values.ravel()
+    out = 0.5 + 0 * flat  # missing where the value is
+    for start in range(0, days, DAYS_AT_ONCE):
+        stop = min(start + DAYS_AT_ONCE, days)
+        for lag in range(min(window, stop)):
+            first = max(start, lag) * stocks
+            ranks, today, past = out[first : stop * stocks], flat[first:], flat[first - lag * stocks :]
+            for place in range(len(ranks)):
+                ranks[place] += 1.0 if past[place] < today[place] else 0.5 if past[place] == today[place] else 0.0
+    return out.reshape(days, stocks)
 
 
 @kernel
