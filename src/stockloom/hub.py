@@ -111,7 +111,17 @@ def write_card(folder: Path, kind: str, facts: dict[str, Any], sums: dict[str, s
 
 
 def push(folder: PathLike, repo: str, public: bool = False, token: str | None = None) -> str:
-    """Upload a saved model or panel in one commit and return its address. Only files that stockloom wrote go up."""
+    """Upload a saved model or panel in one commit. Only files that stockloom wrote go up.
+
+    Args:
+        folder: where it was saved.
+        repo: the Hub repo, as "owner/name".
+        public: let everyone see it. A push never changes who can see a repo that exists.
+        token: a Hub token; by default that of `hf auth login`.
+
+    Returns:
+        Its address.
+    """
     from huggingface_hub import HfApi
 
     folder = Path(folder).expanduser()

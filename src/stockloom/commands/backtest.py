@@ -89,6 +89,9 @@ def backtest(
     Args:
         scores: or a table of date, symbol and weight, which is traded as it is.
         benchmark: closes of one or more indices, among which `index` chooses.
+        top: the number of stocks that top-k holds; by default 30.
+        drop: the most that it replaces at a time. By default that follows from the horizon and the costs.
+        sectors: symbol and sector, for the optimiser's limits and the report. A panel brings its own.
         index_weights: date, symbol and weight of an index. It is then the benchmark, with dividends, and unless `top`
             or `drop` is given the optimiser trades against it. With no benchmark, that is the equal-weighted universe.
         out: a folder for the report, which `show` also prints.

@@ -40,7 +40,20 @@ def generate(
     overwrite: bool = False,
     show: bool = False,
 ) -> PricePaths:
-    """Draw paths after each stock's last bar. `out` takes the paths, their quantiles and risk, and a report."""
+    """Draw future price paths after each stock's last bar.
+
+    Args:
+        out: a folder for the paths, their quantiles and risk, and a report, which `show` also prints.
+        model: the generator; by default the shipped one.
+        horizon: the trading days in a path.
+        paths: how many to draw for each stock.
+        seed: by default a new one, which the report names.
+        joint: draw the stocks as one market, so that they move together.
+        shock: a scenario, such as `{"SPY": -0.2}` or "SPY=-20%": that symbol's return by the last day of joint paths.
+
+    Returns:
+        The paths, with `quantiles()`, `risk()` and `findings`.
+    """
     options = options.with_choices(market, jumps)
     folder = None if out is None else OutputFolder(out, overwrite, kind="paths", inputs=[prices, model, options.jumps])
     pipeline = load_generator(model)
@@ -79,10 +92,19 @@ def assess(
     overwrite: bool = False,
     show: bool = False,
 ) -> dict[str, Any]:
-    """Walk forward from `since` beside the classical baselines, and return what `results.json` holds.
+    """Test a generator on days that it has not seen, beside a random walk, EWMA and GARCH.
 
-    Likelihood covers every day. Paths are scored on `forecasts` random pairs of stock and day, on which your own
-    `sources` of paths, as in `risk`, are scored too.
+    Args:
+        since: the first day to predict; by default the first that the generator has not seen.
+        out: a folder for the report, which `show` also prints.
+        model: the generator; by default the shipped one.
+        max_stocks: assess at most this many, evenly spread over the symbols.
+        forecasts: the random pairs of stock and day on which paths are scored. Likelihood covers every day.
+        paths: how many to draw for each of those forecasts.
+        sources: your own sources of paths, as in `risk`, which are scored on the same forecasts.
+
+    Returns:
+        What `results.json` holds. Its "verdict" is a list of sentences.
     """
     options = options.with_choices(market, jumps)
     inputs = [prices, model, options.jumps]

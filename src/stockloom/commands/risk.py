@@ -172,12 +172,19 @@ def risk(
     Args:
         holdings: symbol, and shares or weight. Negative ones are short.
         out: a folder for the report, which `show` also prints.
+        horizon: the trading days over which the loss is measured.
+        level: the chance that the loss stays below the value at risk.
         shock: a scenario, such as `{"SPY": -0.2}` or "SPY=-20%". Its symbols need prices, but need not be held.
         since: backtest from this day, beside the classical methods, and say which to trust.
         value: the portfolio's, for holdings in weights.
+        model: the generator; by default the shipped one.
         sources: your own, by name: generators, or functions of (closes, horizon, paths, seed) that get a DataFrame of
             the closes known and return prices of shape (stocks, paths, horizon).
+        paths: how many joint paths to draw. More of them make the sampling error smaller.
         market: as in `ReadOptions`, like `jumps`.
+
+    Returns:
+        The result, with `var`, `es`, `positions`, each method's `figures` and the `verdict`.
     """
     require_range("`--horizon`", horizon, 1, MAX_HORIZON)
     require_range("`--paths`", paths, 1, MAX_PATHS)

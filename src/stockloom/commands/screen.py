@@ -80,7 +80,11 @@ def screen(
 
     Args:
         out: a folder for the report, which `show` also prints.
+        since: the first day to look at.
         until: the last day to look at, labels included.
+
+    Returns:
+        The result, with its `verdict`, a `table` with a row for each factor, and the factors' `correlations`.
     """
     panel = load_panel(panel)
     folder = None if out is None else OutputFolder(out, overwrite, kind="screen", inputs=[panel])

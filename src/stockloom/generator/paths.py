@@ -31,9 +31,12 @@ def require_memory(stocks: int, paths: int, horizon: int, bytes_per_value: int =
 
 @dataclass
 class PricePaths:
-    """`values[name]` is (stocks, paths, horizon) and `dates` is (stocks, horizon). Prices are in the file's units.
+    """Future paths of one or more stocks. Prices are in the file's units.
 
-    `findings` lists what was repaired and left out.
+    Attributes:
+        values: an array of (stocks, paths, horizon) for "close", and for each other field that the history has.
+        dates: the day of each step, as (stocks, horizon).
+        findings: what was repaired and left out.
     """
 
     histories: list[History]

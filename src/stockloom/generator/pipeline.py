@@ -126,6 +126,9 @@ class PriceGenerationPipeline(Pushable, Pipeline):
             joint: draw the stocks as one market, so that they move together.
             keywords: `shock`, such as `{"SPY": -0.2}`, gives those symbols just that return by the last day of joint
                 paths. `market` and `jumps` are as in `ReadOptions`.
+
+        Returns:
+            The paths, with `quantiles()`, `risk()` and `findings`.
         """
         given = {"horizon": horizon, "num_paths": num_paths, "seed": seed, "joint": joint, "options": options}
         parameters = {name: value for name, value in (given | keywords).items() if value is not None}

@@ -60,7 +60,13 @@ def download(
 ) -> pd.DataFrame:
     """Adjusted, finished bars of every symbol, as `read_prices` gives them. If any has none, nothing is written.
 
-    A symbol whose adjusted close is not positive is left out, and named in the result's `attrs["summary"]`.
+    Args:
+        symbols: Yahoo's, such as "AAPL" or "600519.SS".
+        out: a file to write the bars to.
+        since: the first day to fetch.
+
+    Returns:
+        The bars. A symbol whose adjusted close is not positive is left out, and named in `attrs["summary"]`.
     """
     yfinance = import_extra("yfinance")
     text = symbols if isinstance(symbols, str) else " ".join(symbols)

@@ -33,6 +33,14 @@ def simulate_market(
 
     The signal is a reversal: a stock's own expected return is `-signal` daily standard deviations for each standard
     deviation of its own last 20 days. With `signal=0` no return can be predicted.
+
+    Args:
+        stocks: how many, in six sectors. Every tenth is listed late.
+        days: the number of weekdays, with no holidays.
+        since: the first of them.
+
+    Returns:
+        The tables `prices`, `members` and `sectors`, and the best possible scores as `truth`.
     """
     random = np.random.default_rng(seed)
     calendar = pd.bdate_range(since, periods=days, unit="ns")
