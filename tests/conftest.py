@@ -19,6 +19,8 @@ def small_presets(monkeypatch):
 
     def presets_of(family):
         presets = load(family)
+        if family == "forecaster":  # its own members have their own budgets, and each LightGBM starts a process
+            presets["ensemble"]["members"] = ["mlp", "ridge"]
         return presets | {"default": presets["default"] | smaller[family]} if family in smaller else presets
 
     monkeypatch.setattr(resources, "load_presets", presets_of)
