@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN ?= .venv/bin
 
-.PHONY: setup demo test check bench gpu-check
+.PHONY: setup demo test check docs bench gpu-check
 
 setup: .venv/installed
 
@@ -16,10 +16,13 @@ demo: setup
 test: setup
 	$(BIN)/python -m pytest -q -n 2
 
-check: setup
+check: setup docs
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+docs: setup
+	$(BIN)/mkdocs build
 
 .venv-peers/installed: scripts/benchmarks/peers.txt
 	$(PYTHON) -m venv .venv-peers

@@ -12,6 +12,7 @@ from stockloom.hub import SHIPPED
 from stockloom.progress import log
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+TUTORIAL = ROOT / "docs" / "tutorial.md"  # test_tutorial.py runs it
 CARDS = sorted(SHIPPED.glob("*/README.md"))
 
 
@@ -46,7 +47,7 @@ def run(monkeypatch):
 
 @pytest.mark.parametrize(
     "page",
-    [page for page in PAGES + CARDS if blocks(page, "python")],
+    [page for page in PAGES + CARDS if blocks(page, "python") and page != TUTORIAL],
     ids=lambda page: f"{page.parent.name}-{page.name}",
 )
 def test_the_python_examples_run(page, examples):
@@ -110,3 +111,8 @@ def test_tables_are_the_recorded_results_and_links_lead_somewhere(page, monkeypa
     text = page.read_text("utf-8")
     assert rewritten(text) == text
     assert all((page.parent / target).exists() for target in re.findall(r"\]\(([^)#]+)", text))
+
+
+def test_the_api_reference_has_every_public_name():
+    documented = re.findall(r"^::: \S+\.(\w+)$", (ROOT / "docs" / "api.md").read_text("utf-8"), re.MULTILINE)
+    assert set(sl.__all__) <= set(documented)
