@@ -16,7 +16,7 @@ _MODULE_OF = {
     "prepare": "factors.prepare",
     "load_panel": "factors.panel",
     "FactorEditPipeline": "editor.pipeline",
-    "train_editor": "editor.train",
+    "train_editor": "commands.train_editor",
     "augment": "augmenters.export",
     "EditedWindows": "augmenters.export",
     "Forecaster": "forecasters.forecaster",

@@ -32,8 +32,17 @@ def editor(
     panel: shared.Panel,
     out: shared.Out,
     until: shared.Until = None,
-    preset: Annotated[str, Option(help="default, quick or paper.")] = "default",
+    preset: Annotated[str | None, Option(help="default, quick or paper.")] = None,
     universe: shared.Universe = None,
+    target: Annotated[str | None, Option(help="The universe whose forecasters it will serve.")] = None,
+    teacher: Annotated[str | None, Option(metavar="MODEL", help="The forecaster whose scores it passes on.")] = None,
+    parent: Annotated[
+        str | None, Option("--from", metavar="MODEL", help="Fine-tune this, such as editor-cn-2015.")
+    ] = None,
+    alpha158_only: Annotated[
+        bool, Option("--alpha158-only", help="Edit Alpha158 alone, though the teacher has more factors.")
+    ] = False,
+    transfer: shared.Transfer = False,
     seed: shared.Seed = 0,
     settings: shared.Settings = None,
     push_to_hub: PushToHub = None,
@@ -41,7 +50,8 @@ def editor(
 ) -> None:
     """Train a diffusion editor of factor windows."""
     trained = sl.train_editor(
-        panel, out, until=until, preset=preset, universe=universe, seed=seed, settings=shared.settings(settings),
+        panel, out, until=until, preset=preset, universe=universe, target=target, teacher=teacher, parent=parent,
+        alpha158_only=alpha158_only, transfer=transfer, seed=seed, settings=shared.settings(settings),
         overwrite=overwrite,
     )  # fmt: skip
     _finish(out, trained.last_day, push_to_hub)

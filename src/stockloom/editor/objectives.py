@@ -9,6 +9,7 @@ from torch import nn
 
 from stockloom.editor.denoising import noise_levels, predict_noise
 from stockloom.editor.pipeline import Edit, FactorEditPipeline
+from stockloom.editor.prior import GaussianPrior
 from stockloom.editor.steering import LabelSteering
 from stockloom.editor.student import MAX_GUIDANCE, OnePassEditor
 from stockloom.factors.windows import Batch, SampleObjective, Samples
@@ -153,29 +154,30 @@ class Scoring(SampleObjective):
 
     def forward(self, indices: torch.Tensor) -> torch.Tensor:
         batch = self.samples.batch(indices, compute_dtype(indices.device))
-        return nn.functional.mse_loss(self.scorer(batch.windows)[:, 0].float(), batch.labels)
+        return nn.functional.mse_loss(self.scorer(batch.windows), batch.labels)
 
 
-class Transport(SampleObjective):
-    """The potential φ of `steering`, on the very edits that it will move."""
+class Transport(Objective):
+    """The potential φ of `steering`, for a teacher's `scores` of the samples."""
 
+    @torch.no_grad()
     def __init__(
-        self, editor: FactorEditPipeline, steering: LabelSteering, scorer: nn.Module, samples: Samples, batch_size: int
+        self, prior: GaussianPrior, steering: LabelSteering, samples: Samples, scores: np.ndarray, batch_size: int
     ) -> None:
-        super().__init__(samples, batch_size)
-        self.editor = editor
+        super().__init__()
         self.steering = steering
-        self.scorer = scorer.requires_grad_(False)
-        self.plan = editor.plan()
-        self.sigma = noise_levels(editor.scheduler)[[self.plan.edit_step - 1]].to(editor.device)
+        self.batch_size = batch_size
+        components = steering.config.components
+        device = prior.variances.device
+        self.variances = prior.variances[:components]
+        self.codes = torch.cat([prior.encode(b.windows, components).half() for b in samples.batches(2048, device)])
+        self.scores = torch.tensor(scores, device=device)
+
+    def draw(self, step: int, seed: int) -> np.ndarray:
+        return draw_without_replacement(len(self.scores), self.batch_size, step, seed)
 
     def forward(self, indices: torch.Tensor) -> torch.Tensor:
-        prior = self.editor.prior
-        batch = self.samples.batch(indices, compute_dtype(indices.device))
-        with torch.no_grad():
-            edited = self.editor.edit(batch.windows, batch.labels, batch.groups[:, 0], self.plan, self.sigma).windows
-            scores = self.scorer(edited)[:, 0].float()
-            code = prior.encode(edited, self.steering.config.components)
-        potential, gradient = self.steering(code)
-        energy = (gradient.square() * prior.variances[: code.shape[1]]).sum(1) / 2
-        return 100 * (energy - (potential - potential.mean()) * scores).mean()  # scores are about a tenth in size
+        potential, gradient = self.steering(self.codes[indices])
+        energy = (gradient.square() * self.variances).sum(1) / 2
+        covariance = (potential - potential.mean()) * self.scores[indices]
+        return 100 * (energy - covariance).mean()  # scores are about a tenth in size

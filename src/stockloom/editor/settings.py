@@ -6,7 +6,7 @@ from pydantic import Field, model_validator
 
 from stockloom.errors import InputError, require_range
 from stockloom.factors.training_data import DataSettings
-from stockloom.settings import BatchSize, Count, Dropout, NonNegative, Overrides, Positive, Settings
+from stockloom.settings import BatchSize, Count, Dropout, NonNegative, Overrides, Positive, Settings, with_full_names
 
 DIFFUSION_STEPS = 1000
 MAX_WINDOW_VALUES = 10_000
@@ -90,3 +90,16 @@ def editor_settings(preset: str, overrides: Overrides | None, factors: int) -> E
     if settings.edit.steering_scale and not settings.student.distil_windows:
         raise InputError("Steering is learned on the student's edits: raise distil_windows, or set steering_scale=0.")
     return settings
+
+
+def fine_tuning_settings(parent: EditorSettings, preset: str | None, overrides: Overrides | None) -> EditorSettings:
+    """The budgets of a preset, with the shape and the default edit of `parent`."""
+    shape = parent.architecture.flat() | {
+        "window_days": parent.data.window_days,
+        "components": parent.denoising.components,
+        "generate_labels": parent.denoising.generate_labels,
+    }
+    changes = with_full_names(overrides)
+    for key in (key for key in shape if changes.get(key, shape[key]) != shape[key]):
+        raise InputError(f"A fine-tuned editor keeps its parent's {key}, which is {shape[key]}.")
+    return editor_settings(preset or "default", parent.edit.flat() | changes | shape, factors=1)

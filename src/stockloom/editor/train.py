@@ -1,38 +1,46 @@
 """Training the editor: the prior, the transformer, the one-pass student, then the steering."""
 
+import copy
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 from diffusers import DDIMScheduler
 from torch import nn
 
-from stockloom.dates import Day
 from stockloom.editor.objectives import Denoising, Distillation, Scoring, Transport
 from stockloom.editor.pipeline import FactorEditPipeline
 from stockloom.editor.prior import GaussianPrior
-from stockloom.editor.settings import DIFFUSION_STEPS, EditorSettings, editor_settings
+from stockloom.editor.settings import DIFFUSION_STEPS, EditorSettings
 from stockloom.editor.steering import LabelSteering
 from stockloom.editor.student import OnePassEditor
+from stockloom.editor.teaching import (
+    FROM_NOTHING,
+    Origin,
+    Scorer,
+    as_stretches,
+    centred_scores,
+    clear_of,
+    held_out_days,
+)
 from stockloom.editor.transformer import FactorDiT
+from stockloom.errors import InputError
 from stockloom.factors.normalizer import RobustNormalizer
-from stockloom.factors.panel import Panel, load_panel
 from stockloom.factors.provenance import Provenance, describe_data
 from stockloom.factors.training_data import TrainingData
 from stockloom.factors.windows import Samples
 from stockloom.hardware import current_hardware, seeded
 from stockloom.layers import day_mlp
-from stockloom.outputs import OutputFolder, PathLike
-from stockloom.settings import Overrides
 from stockloom.training.checkpoints import Loss
 from stockloom.training.loop import Workspace, train
-from stockloom.training.objective import Objective, Schedule, decay_for, require_seed
-from stockloom.training.runs import Trained, run_identity, train_and_save
+from stockloom.training.objective import Objective, Schedule, decay_for
+from stockloom.training.runs import Trained
 
 PRIOR_WINDOWS = 100_000
 HELD_OUT_EVERY = 20  # one stock in so many measures the denoising loss
 STUDENT_BATCH = 512
 STUDENT_EPOCHS = 12
 SCORER_WIDTH = 128
+SCORER_EPOCHS = 0.5  # of `epochs`: labels are noisy, and more passes would only memorise them
 STEERING_BATCH = 1024
 MIN_STEERING_STEPS = 300
 
@@ -59,6 +67,12 @@ def new_editor(samples: Samples, sector_names: list[str], settings: EditorSettin
     return editor.to(device)
 
 
+def _denoiser_of(parent: FactorEditPipeline) -> FactorEditPipeline:
+    """A copy with no student or steering. It keeps the parent's prior, on which the transformer builds."""
+    parts = (parent.transformer, parent.scheduler, parent.normalizer, parent.prior)
+    return FactorEditPipeline(*copy.deepcopy(parts)).to(current_hardware().device)
+
+
 @dataclass
 class _Stages:
     """Each stage adds a part to the editor, and resumes from a checkpoint of its own."""
@@ -68,15 +82,17 @@ class _Stages:
     settings: EditorSettings
     seed: int
     workspace: Workspace
+    origin: Origin = FROM_NOTHING
     log: list[Loss] = field(default_factory=list)
+    held_out: np.ndarray = field(default_factory=lambda: np.empty(0, int))
 
     def _train(self, stage: str, objective: Objective, steps: int, learning_rate: float, weight_decay: float) -> None:
         schedule = Schedule(steps, learning_rate, weight_decay, self.seed)
         entries = train(objective, schedule, f"Editor: {stage}", self.workspace.part(stage))
         self.log += [replace(entry, stage=stage) for entry in entries]
 
-    def _steps_for(self, max_windows: int, batch_size: int) -> int:
-        windows = min(max_windows, round(self.settings.epochs * len(self.samples)))
+    def _steps_for(self, max_windows: int, batch_size: int, share_of_epochs: float = 1.0) -> int:
+        windows = min(max_windows, round(share_of_epochs * self.settings.epochs * len(self.samples)))
         return -(-windows // batch_size)
 
     def _student_components(self, editor: FactorEditPipeline) -> int:
@@ -88,7 +104,10 @@ class _Stages:
         _, stock_numbers = np.unique(self.data.panel.bars.stock[self.samples.rows], return_inverse=True)
         held_out = stock_numbers % HELD_OUT_EVERY == 1
         with seeded(self.seed, 1):
-            editor = new_editor(self.samples, self.data.known_groups["sector"], self.settings)
+            if self.origin.parent is None:
+                editor = new_editor(self.samples, self.data.known_groups["sector"], self.settings)
+            else:
+                editor = _denoiser_of(self.origin.parent)
             denoising = Denoising(editor, self.samples.subset(~held_out), own.batch_size, own.condition_dropout)
             steps = self._steps_for(own.max_windows, own.batch_size)
             self._train("transformer", denoising, steps, own.learning_rate, weight_decay=0.01)
@@ -108,18 +127,51 @@ class _Stages:
         self._train("student", distillation, steps, learning_rate=2e-3, weight_decay=0.1)
         editor.register_modules(student=student)
 
-    def add_steering(self, editor: FactorEditPipeline) -> None:
+    def _days_to_hold_out(self) -> np.ndarray:
+        """Days whose labels neither the teacher nor a parent's teacher sees."""
+        bars = self.data.panel.bars
+        samples = self.samples
+        if self.origin.teacher is None:
+            days = held_out_days(np.unique(samples.days))
+        else:
+            days = np.unique(samples.days[self.origin.teacher.provenance.is_new_to_teacher(bars, samples.rows)])
+        if self.origin.parent is None:
+            return days
+        return np.intersect1d(days, samples.days[self.origin.parent.provenance.is_new_to_teacher(bars, samples.rows)])
+
+    def _own_scorer(self, editor: FactorEditPipeline) -> Scorer:
         own = self.settings.steering
+        taught = self.samples.subset(clear_of(self.held_out, self.samples.days, self.data.panel.label.reach))
         with seeded(self.seed, 3):
             features = day_mlp(len(editor.factor_names), editor.window, SCORER_WIDTH)
-            scorer = nn.Sequential(features, nn.Linear(SCORER_WIDTH, 1))
-            steering = LabelSteering(self._student_components(editor), own.steering_width)
-        scoring = Scoring(scorer, self.samples, STEERING_BATCH)
-        steps = self._steps_for(own.scorer_windows, STEERING_BATCH)
-        decay = decay_for(own.scorer_decay, len(self.samples))
-        self._train("scorer", scoring, steps, learning_rate=1e-3, weight_decay=decay)
+            scorer = Scorer(nn.Sequential(features, nn.Linear(SCORER_WIDTH, 1)))
+        if (parent := self.origin.parent) is not None and parent.steering is not None:
+            scorer.inherit(parent, taught.every_nth_day(1 + len(taught) // PRIOR_WINDOWS))
+        steps = self._steps_for(own.scorer_windows, STEERING_BATCH, SCORER_EPOCHS)
+        decay = decay_for(own.scorer_decay, len(taught))
+        self._train("scorer", Scoring(scorer, taught, STEERING_BATCH), steps, learning_rate=1e-3, weight_decay=decay)
+        return scorer
 
-        transport = Transport(editor, steering, scorer, self.samples, STEERING_BATCH)
+    def _windows_to_steer(self) -> Samples:
+        """Whole days of the target, since a teacher may compare the stocks of a day."""
+        is_target = self.data.panel.members(self.origin.target)[self.samples.rows]
+        if not is_target.any():
+            raise InputError(f"The editor learns from no stock of its target, '{self.origin.target}'.")
+        target = self.samples.subset(is_target)
+        return target.every_nth_day(1 + len(target) // self.settings.steering.steering_windows)
+
+    def add_steering(self, editor: FactorEditPipeline) -> None:
+        own = self.settings.steering
+        self.held_out = self._days_to_hold_out()
+        steered = self._windows_to_steer()
+        if self.origin.teacher is None:
+            scores = centred_scores(self._own_scorer(editor), steered)
+        else:
+            scores = self.origin.teacher.teach(self.data.panel, steered.rows)
+        with seeded(self.seed, 4):
+            steering = LabelSteering(self._student_components(editor), own.steering_width)
+        with current_hardware().autocast():
+            transport = Transport(editor.prior, steering, steered, scores, STEERING_BATCH)
         least_steps = min(MIN_STEERING_STEPS, own.steering_windows // STEERING_BATCH)
         steps = max(self._steps_for(own.steering_windows, STEERING_BATCH), least_steps)
         self._train("steering", transport, steps, learning_rate=2e-3, weight_decay=0.01)
@@ -127,60 +179,33 @@ class _Stages:
 
 
 def fit_editor(
-    data: TrainingData, samples: Samples, settings: EditorSettings, seed: int, workspace: Workspace
+    data: TrainingData,
+    samples: Samples,
+    settings: EditorSettings,
+    seed: int,
+    workspace: Workspace,
+    origin: Origin = FROM_NOTHING,
 ) -> Trained[FactorEditPipeline]:
-    """Train an editor on `samples` of `data`."""
-    stages = _Stages(data, samples, settings, seed, workspace)
+    """Train an editor on `samples` of `data`. After a parent, their sector codes must be the parent's."""
+    stages = _Stages(data, samples, settings, seed, workspace, origin)
     editor, results = stages.teach_transformer()
     if settings.student.distil_windows:
         stages.add_student(editor)
     if settings.edit.steering_scale:
         stages.add_steering(editor)
-    provenance = Provenance.of("editor", data.panel, samples.rows, data.until, universe=None)
+    panel = data.panel
+    provenance = Provenance.of("editor", panel, samples.rows, origin.last_day(data.until), universe=None)
+    record = provenance.model_dump() | {"held_out": as_stretches(stages.held_out, panel.bars.calendar)}
+    if origin.teacher is not None:
+        record["samples"] = max(provenance.samples, origin.teacher.provenance.samples)
     card = {
         "last_day": provenance.last_day,
         "label": provenance.label,
-        "data": describe_data(data.panel, samples.rows),
+        "data": describe_data(panel, samples.rows),
+        "teacher": origin.describe_teacher() if settings.edit.steering_scale else None,
+        "parent": origin.parent_name,
         "settings": settings.flat() | {"seed": seed},
         "results": results,
     }
-    editor.transformer.register_to_config(provenance=provenance.model_dump(), card=card)
+    editor.transformer.register_to_config(settings=settings.flat(), provenance=record, card=card)
     return Trained(editor, stages.log)
-
-
-def train_editor(
-    panel: PathLike | Panel,
-    out: PathLike,
-    *,
-    until: Day | None = None,
-    preset: str = "default",
-    universe: str | None = None,
-    seed: int = 0,
-    settings: Overrides | None = None,
-    overwrite: bool = False,
-) -> FactorEditPipeline:
-    """Train an editor of factor windows. A run that was cut short resumes when it is started again.
-
-    Args:
-        panel: from `prepare`, or its folder or Hub id.
-        out: the folder to save it in.
-        until: the last day that it may see, labels included. By default that is the panel's last.
-        preset: a table of `hub_configs/editor.toml`.
-        universe: the stocks to learn from; by default all.
-        settings: changes to the preset's keys, such as `{"window_days": 20}`.
-        overwrite: replace an earlier or unfinished editor in `out`.
-
-    Returns:
-        The editor, as loaded from `out`.
-    """
-    require_seed(seed)
-    panel = load_panel(panel)
-    chosen = editor_settings(preset, settings, len(panel.factor_names))
-    data = TrainingData(panel=panel, settings=chosen.data, until=panel.last_day(until), universe=universe)
-    run = run_identity(panel.identity(), data.until, universe, chosen, seed)
-    folder = OutputFolder(out, overwrite, run, kind="editor", inputs=[panel])
-    return train_and_save(
-        folder,
-        fit=lambda workspace: fit_editor(data, data.target, chosen, seed, workspace),
-        load=FactorEditPipeline.from_pretrained,
-    )

@@ -54,6 +54,8 @@ class TrainingData:
     Making one checks that the target has samples. Factors are read only when samples are first asked for.
 
     Attributes:
+        factor_names: those of the panel's factors that windows hold; by default all.
+        fixed_sectors: an editor's sectors, to code the stocks' by.
         fixed_normalizer: an editor's. Its factors keep its statistics, so that the editor can edit these windows.
         trains_on_all: whether the target is every stock from `since`, though the model is made for `universe`.
         needs_source: whether the source's windows must be held in memory, and not only the target's.
@@ -66,6 +68,8 @@ class TrainingData:
     since: Day | None = None
     universe: str | None = None
     fixed_normalizer: Normalizer | None = None
+    factor_names: list[str] | None = None
+    fixed_sectors: list[str] | None = None
     trains_on_all: bool = False
     needs_source: bool = False
     test_rows: np.ndarray = field(default_factory=lambda: np.empty(0, int))
@@ -83,14 +87,16 @@ class TrainingData:
     @cached_property
     def known_groups(self) -> dict[str, list[str]]:
         """The sectors and industries that training meets."""
-        return group_names(self.panel, self.source_rows)
+        met = group_names(self.panel, self.source_rows)
+        return met if self.fixed_sectors is None else met | {"sector": self.fixed_sectors}
 
     @cached_property
     def normalizer(self) -> Normalizer:
         fixed = self.fixed_normalizer
-        if fixed is not None and fixed.factor_names == self.panel.factor_names:
+        names = self.factor_names or self.panel.factor_names
+        if fixed is not None and fixed.factor_names == names:
             return fixed
-        fitted = Normalizer.fit_panel(self.panel, self.until)
+        fitted = Normalizer.fit_panel(self.panel, self.until, names)
         if fixed is not None:
             fitted.take_over(fixed)
         return fitted

@@ -45,11 +45,12 @@ class Normalizer(nn.Module):
         return normalizer
 
     @classmethod
-    def fit_panel(cls, panel: Panel, until: np.datetime64) -> Self:
+    def fit_panel(cls, panel: Panel, until: np.datetime64, factor_names: list[str] | None = None) -> Self:
         """Fit on every stock's days up to `until`, thinned evenly where they are many."""
+        names = factor_names or panel.factor_names
         rows = np.flatnonzero(panel.bars.date <= until)
-        rows = rows[:: -(-len(rows) * len(panel.factor_names) // FIT_VALUES)]
-        return cls.fit(np.concatenate(list(panel.factor_blocks(rows))), panel.factor_names)
+        rows = rows[:: -(-len(rows) * len(names) // FIT_VALUES)]
+        return cls.fit(np.concatenate(list(panel.factor_blocks(rows, names))), names)
 
     def take_over(self, other: "Normalizer") -> None:
         """Use the statistics of `other` for its factors, all of which are among these."""

@@ -5,11 +5,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
-import numpy as np
-
 from stockloom.claims import in_turn
 from stockloom.editor.pipeline import FactorEditPipeline
 from stockloom.editor.settings import EditorSettings
+from stockloom.editor.teaching import Origin
 from stockloom.editor.train import fit_editor
 from stockloom.factors.training_data import TrainingData, training_rows
 from stockloom.forecasters.fit import Lesson
@@ -61,15 +60,6 @@ class Fold:
             return self.given_editor.to(current_hardware().device)
         return self.once(name, lambda: self._trained_editor(request, f"{self.data.until}-{name}"))
 
-    def editor_rows(self, request: EditorRequest) -> np.ndarray:
-        data = self.data
-        universe = request.universe
-        if universe is None:
-            return data.source_rows
-        return self.once(
-            ("rows", universe), lambda: training_rows(data.panel, data.settings, data.until, None, universe)
-        )
-
     def _trained_editor(self, request: EditorRequest, name: str) -> FactorEditPipeline:
         """The first process that needs it trains it, and any other waits for that one."""
         data = self.data
@@ -77,8 +67,13 @@ class Fold:
         saved = self.folder / "models" / name
         with in_turn(scratch):
             if not (saved / MANIFEST).is_file():
-                samples = data.source if request.universe is None else data.labelled(self.editor_rows(request))
+                samples = data.source
+                if request.universe is not None:
+                    samples = data.labelled(
+                        training_rows(data.panel, data.settings, data.until, None, request.universe)
+                    )
                 if request.placebo:
                     samples = samples.with_shuffled_labels(0)
-                fit_editor(data, samples, request.settings, 0, Workspace(scratch)).model.save_pretrained(saved)
+                origin = Origin(target=data.universe if request.universe is None else None)
+                fit_editor(data, samples, request.settings, 0, Workspace(scratch), origin).model.save_pretrained(saved)
         return FactorEditPipeline.from_pretrained(saved, device=current_hardware().device)
