@@ -151,9 +151,9 @@ def score_analysis(folder):
 
 
 def paths(folder, stocks, count, model):
-    """Joint paths of 20 days. With a step for each character, 20 stocks are timed and scaled up."""
+    """Joint paths of 20 days. With a step for each character, 8 stocks are timed and scaled up."""
     prices = pd.read_parquet(folder / "prices.parquet")
-    timed = stocks if model == "shipped" else 20
+    timed = stocks if model == "shipped" else 8
     last_dates = prices.groupby("symbol")["date"].max()
     prices = prices[prices["symbol"].isin(last_dates.index[last_dates == last_dates.max()][:timed])]
     if model == "shipped":

@@ -113,14 +113,22 @@ def qlib_prepare(folder):
     qlib_handler(folder)
 
 
-def qlib_loader(folder, batch, count):
-    import torch
+def qlib_windows(folder):
+    """Making them is not timed, so it is done once for all the measurements that need them."""
     from qlib.data.dataset import TSDatasetH
 
-    handler, period = qlib_handler(folder)
-    windows = TSDatasetH(handler=handler, segments={"train": period}, step_len=WINDOW).prepare(
-        "train", col_set=["feature", "label"], data_key="learn"
-    )
+    saved = folder / "qlib-windows.pkl"
+    if not saved.exists():
+        handler, period = qlib_handler(folder)
+        dataset = TSDatasetH(handler=handler, segments={"train": period}, step_len=WINDOW)
+        pd.to_pickle(dataset.prepare("train", col_set=["feature", "label"], data_key="learn"), saved)
+    return pd.read_pickle(saved)
+
+
+def qlib_loader(folder, batch, count):
+    import torch
+
+    windows = qlib_windows(folder)
     windows.config(fillna_type="ffill+bfill")
     chosen = np.random.default_rng(0).integers(len(windows), size=count).tolist()
     return torch.utils.data.DataLoader(torch.utils.data.Subset(windows, chosen), batch, drop_last=True)

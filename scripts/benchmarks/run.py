@@ -2,45 +2,40 @@
 
 import argparse
 import json
-import os
-import subprocess
 import sys
-import tempfile
-import time
 from pathlib import Path
 
+import commands
 import numpy as np
 import pandas as pd
-import psutil
+from measuring import STOCKLOOM, Cost, Record, run
 
 import stockloom as sl
 
 HERE = Path(__file__).parent
-sys.path.append(str(HERE.parent / "studies"))
-from records import RESULTS, hardware, load_result, save_result  # noqa: E402
-
 SIZES = {"small": (128, 700), "large": (800, 1500)}  # stocks and days
+OPTIMISED_DAYS = 8  # the peers take up to ten seconds for each
+# The sizes of each stage. Where one is left out, it would add minutes and say nothing new.
+STAGES = {
+    "alpha158": ("small", "large"),
+    "formulas": ("large",),
+    "prepare": ("small", "large"),
+    "rank": ("large",),
+    "batches": ("small",),
+    "epochs": ("small",),
+    "editing": ("large",),
+    "editor_training": ("small",),
+    "backtest": ("small", "large"),
+    "optimiser": ("small", "large"),
+    "score_analysis": ("small", "large"),
+    "paths": ("large",),
+    "csv_files": ("small", "large"),
+}
 
 
-def measure(command, threads):
-    """The seconds that a process reports, or else its whole time, and its peak memory in GB, workers aside."""
-    start, environment = (
-        time.perf_counter(),
-        os.environ | {"OMP_NUM_THREADS": str(threads), "TRANSFORMERS_VERBOSITY": "error"},
-    )
-    with tempfile.TemporaryFile("w+") as errors:
-        process, peak = (
-            psutil.Popen(list(map(str, command)), stdout=subprocess.PIPE, stderr=errors, text=True, env=environment),
-            0,
-        )
-        while process.poll() is None:
-            peak = max(peak, process.memory_info().rss)
-            time.sleep(0.02)
-        if process.returncode:
-            errors.seek(0)
-            sys.exit(errors.read())
-    output = process.stdout.read().splitlines()
-    return (output and json.loads(output[-1])) or time.perf_counter() - start, peak / 1e9
+def whole_time(command, repeats, **variables):
+    """The least cost of several runs, start-up included."""
+    return min(run(command, **variables)[0] for _ in range(repeats))
 
 
 def random_formulas():
@@ -67,8 +62,12 @@ def random_formulas():
 
 
 class Bench:
-    def __init__(self, work, size, peers):
-        self.folder, self.peers, self.large, (self.stocks, days) = work / size, peers, size == "large", SIZES[size]
+    def __init__(self, work, size, peers, earlier):
+        self.folder = work / size
+        self.peers = peers
+        self.earlier = earlier
+        self.large = size == "large"
+        self.stocks, days = SIZES[size]
         self.folder.mkdir(parents=True, exist_ok=True)
         market = sl.simulate_market(self.stocks, days)
         self.prices, self.rows = market.prices, f"{len(market.prices):,} rows"
@@ -79,11 +78,12 @@ class Bench:
         )
         sl.prepare(self.prices, self.folder / "panel", sectors=market.sectors, overwrite=True)
         self.peer("write_qlib_folder")
+        (self.folder / "qlib-windows.pkl").unlink(missing_ok=True)
 
     def _run(self, python, script, name, arguments, threads):
-        return measure(
-            [python, HERE / script, name, self.folder, *map(json.dumps, arguments)], threads or os.cpu_count()
-        )
+        """The seconds that the function `name` reports, and its process's peak memory."""
+        cost, output = run([python, HERE / script, name, self.folder, *map(json.dumps, arguments)], threads)
+        return Cost(json.loads(output.splitlines()[-1]), cost.gb)
 
     def ours(self, name, *arguments, threads=None):
         return self._run(sys.executable, "ours.py", name, arguments, threads)
@@ -106,6 +106,8 @@ class Bench:
         agreeing = np.isclose(first.loc[days, theirs.columns], theirs.loc[days], 1e-2, 1e-3).mean(0) > 0.99
         assert agreeing.sum() >= 120, theirs.columns[~agreeing]
         yield "Alpha158, one core", f"KunQuant ({agreeing.sum()} of 158 factors agree)", self.rows, ours, kunquant
+        if self.large:  # Qlib would take two minutes, at the same pace
+            return
         qlib = self.peer("qlib_alpha158", threads=1)
         theirs = self.table("qlib-factors").merge(own[["date", "symbol"]])
         np.testing.assert_allclose(theirs[["date", "symbol"]].merge(own).iloc[:, 2:], theirs.iloc[:, 2:], 1e-4, 1e-5)
@@ -135,23 +137,33 @@ class Bench:
         yield "Their 67 within a stock", "Qlib", self.rows, ours, theirs
 
     def prepare(self):
-        command = [
-            sys.executable,
-            "-m",
-            "stockloom",
-            "prepare",
-            self.folder / "prices.parquet",
-            "--out",
-            self.folder / "timed",
-            "--overwrite",
-        ]
-        yield (
-            "`prepare`, whole command",
-            "Qlib's handler and processors",
-            self.rows,
-            measure(command, os.cpu_count()),
-            self.peer("qlib_prepare"),
-        )
+        ours = [*STOCKLOOM, "prepare", self.folder / "prices.parquet", "--out", self.folder / "timed", "--overwrite"]
+        theirs = [self.peers, HERE / "peers.py", "qlib_prepare", self.folder]
+        repeats = 1 if self.large else 2
+        run(ours)  # pip has compiled Qlib's bytecode, and this compiles ours
+        costs = whole_time(ours, repeats), whole_time(theirs, repeats)
+        yield "`prepare`, whole command", "Qlib's handler and processors", self.rows, *costs
+
+    def rank(self):
+        """Each side's first run compiles its kernels."""
+        if self.earlier is None:
+            return
+        symbols = self.prices["symbol"].unique()
+        holdings = self.folder / "holdings.csv"
+        pd.DataFrame({"symbol": symbols[:30], "shares": 1000}).to_csv(holdings, index=False)
+
+        def cost(checkout):
+            source = {"PYTHONPATH": str(checkout.resolve() / "src")}
+            _, usage = run([*STOCKLOOM, "rank", "--help"], **source)
+            out = self.folder / f"rank-{checkout.resolve().name}" / "scores.csv"
+            command = [*STOCKLOOM, "rank", "forecaster-cn-2020", self.folder / "prices.parquet", "--out", out]
+            command += ["--holdings", holdings, "--overwrite"]
+            if "--cash" in usage:  # early versions gave no lots
+                command += ["--cash", "1e7", "--transfer"]
+            return whole_time(command, 4, **source)
+
+        costs = cost(HERE.parents[1]), cost(self.earlier)
+        yield "`rank` with orders, whole command", f"stockloom at {self.earlier.name}", f"{self.stocks} stocks", *costs
 
     def batches(self):
         yield (
@@ -164,13 +176,15 @@ class Bench:
 
     def epochs(self):
         for name, title, count in (
-            ("gru", "GRU", 200_000 if self.large else 40_000),
-            ("transformer", "Transformer", 8192 * (6 if self.large else 2)),
+            ("gru", "GRU", 40_000),
+            ("gru", "GRU", 200_000),
+            ("transformer", "Transformer", 2 * 8192),
+            ("transformer", "Transformer", 4 * 8192),
         ):
             ours, theirs = self.ours("epoch", name, count), self.peer("qlib_epoch", name, count)
             assert self.number(f"our-{name}-parameters") == self.number(f"qlib-{name}-parameters")
             yield f"{title} epoch", "Qlib's model", f"{count:,} windows", ours, theirs
-            if name == "gru":
+            if count == 200_000:
                 yield (
                     "GRU epoch with fresh edits",
                     "the same without",
@@ -180,7 +194,7 @@ class Bench:
                 )
 
     def editing(self):
-        count = 65_536 if self.large else 512
+        count = 65_536
         yield (
             "Editing",
             "`paper` preset, 30 guided steps, fp32",
@@ -190,7 +204,7 @@ class Bench:
         )
 
     def editor_training(self):
-        windows = 200_000 if self.large else 25_000
+        windows = 25_000
         paper, ours = self.ours("editor_training", windows, True), self.ours("editor_training", windows, False)
         assert self.number("our-loss") <= self.number("paper-loss")
         yield (
@@ -214,14 +228,14 @@ class Bench:
         market = sl.simulate_market(stocks, 330, seed=1)
         folder, self.folder = self.folder, self.folder / "optimiser"
         self.folder.mkdir(exist_ok=True)
-        scores = market.truth[market.truth["date"].isin(np.unique(market.truth["date"])[-42:-2])]
+        scores = market.truth[market.truth["date"].isin(np.unique(market.truth["date"])[-OPTIMISED_DAYS - 2 : -2])]
         for name, table in (("prices", market.prices), ("sectors", market.sectors), ("scores", scores)):
             table.to_parquet(self.folder / f"{name}.parquet")
         self.peer("write_qlib_folder")
         ours = self.ours("optimised", "scores", threads=1)
         for title, name in (("Qlib's enhanced indexing", "qlib_enhanced_indexing"), ("a skfolio loop", "skfolio_loop")):
             yield (
-                "Optimised backtest, 40 days, one core",
+                f"Optimised backtest, {OPTIMISED_DAYS} days, one core",
                 title,
                 f"{stocks} stocks",
                 ours,
@@ -241,7 +255,7 @@ class Bench:
         yield "IC and quantile returns, 3 horizons", "alphalens-reloaded", f"{self.stocks} stocks", ours, theirs
 
     def paths(self):
-        stocks = 500 if self.large else 100
+        stocks = 500
         for count in (1000, 10):
             ours, theirs = (self.ours("paths", stocks, count, model) for model in ("shipped", "per-character"))
             yield (
@@ -268,58 +282,46 @@ class Bench:
         yield "Reading a folder of CSV files", "a `pandas.read_csv` loop", f"{count:,} files", ours, theirs
 
 
-STAGES = [
-    "alpha158",
-    "formulas",
-    "prepare",
-    "batches",
-    "epochs",
-    "editing",
-    "editor_training",
-    "backtest",
-    "optimiser",
-    "score_analysis",
-    "paths",
-    "csv_files",
-]
+def as_row(stage, peer, amount, ours, theirs):
+    print(
+        f"{stage} | {peer} | {amount} | {theirs.seconds / ours.seconds:.2f}x | "
+        f"{ours.seconds:.3f} s, {ours.gb:.2f} GB | {theirs.seconds:.3f} s, {theirs.gb:.2f} GB",
+        flush=True,
+    )
+    costs = ours._asdict() | {"peer_seconds": theirs.seconds, "peer_gb": theirs.gb}
+    return {"stage": stage, "peer": peer, "input": amount, **costs}
 
 
 def main():
+    every_stage = [*STAGES, "commands"]
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("stages", nargs="*", help=f"any of {', '.join(STAGES)}; default: all")
+    parser.add_argument("stages", nargs="*", help=f"any of {', '.join(every_stage)}; default: all")
     parser.add_argument("--peers", required=True, help="the Python of the peers' environment")
+    parser.add_argument("--earlier", type=Path, help="a checkout to time `rank` beside; its folder's name is shown")
     parser.add_argument("--sizes", nargs="+", default=list(SIZES), choices=SIZES)
     parser.add_argument("--work", type=Path, default=Path("runs/bench"))
+    parser.add_argument("--resume", action="store_true", help="keep the rows that an interrupted run saved")
     arguments = parser.parse_args()
-    import torch
+    stages = arguments.stages or every_stage
+    if unknown := set(stages) - set(every_stage):
+        parser.error(f"unknown stage {min(unknown)}")
+    work = arguments.work.resolve()
 
-    rows = load_result("speed")["rows"] if (RESULTS / "speed.json").exists() else []
-    print(hardware(), flush=True)
+    speed = Record("speed", STAGES)
+    whole_commands = Record("commands", commands.COMMANDS)
+    if not arguments.resume:
+        speed.forget(stages, arguments.sizes)
+        if "commands" in stages:
+            whole_commands.forget(commands.COMMANDS, commands.SIZES)
+    print(speed.cpu, flush=True)
     for size in arguments.sizes:
-        bench = Bench(arguments.work.resolve(), size, arguments.peers)
-        for stage in arguments.stages or STAGES:
-            rows = [row for row in rows if (row["key"], row["size"]) != (stage, size)]
-            for title, peer, amount, (seconds, memory), (peer_seconds, peer_memory) in getattr(bench, stage)():
-                print(
-                    f"{title} | {peer} | {amount} | {peer_seconds / seconds:.2f}x | {seconds:.3f} s, "
-                    f"{memory:.2f} GB | {peer_seconds:.3f} s, {peer_memory:.2f} GB",
-                    flush=True,
-                )
-                rows.append(
-                    {
-                        "cpu": torch.backends.cpu.get_cpu_capability(),
-                        "key": stage,
-                        "size": size,
-                        "stage": title,
-                        "peer": peer,
-                        "input": amount,
-                        "seconds": seconds,
-                        "gb": memory,
-                        "peer_seconds": peer_seconds,
-                        "peer_gb": peer_memory,
-                    }
-                )
-            save_result("speed", {"rows": sorted(rows, key=lambda row: STAGES.index(row["key"]))})
+        waiting = [stage for stage in stages if size in STAGES.get(stage, ()) and not speed.has(stage, size)]
+        if waiting:
+            bench = Bench(work, size, arguments.peers, arguments.earlier)
+        for stage in waiting:
+            speed.add(stage, size, [as_row(*found) for found in getattr(bench, stage)()])
+    if "commands" in stages:
+        commands.time_commands(whole_commands, work / "commands")
 
 
 if __name__ == "__main__":

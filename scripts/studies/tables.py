@@ -126,13 +126,29 @@ def characters():
 
 
 def speed():
-    yield "Stage", "Beside", "Input", "Times faster", "stockloom", "The other", "CPU"
+    """One run names its CPU once. Rows of several runs each name theirs."""
     rows = load_result("speed")["rows"]
+    is_one_cpu = len({row["cpu"] for row in rows}) == 1
+    if is_one_cpu:
+        yield f"Stage, on {rows[0]['cpu']}", "Beside", "Input", "Times faster", "stockloom", "The other"
+    else:
+        yield "Stage", "Beside", "Input", "Times faster", "stockloom", "The other", "CPU"
     stages = [row["stage"] for row in rows]
     for row in sorted(rows, key=lambda row: (stages.index(row["stage"]), row["peer"][:8], row["size"] == "large")):
         ratio = row["peer_seconds"] / row["seconds"]
         costs = (f"{row[side + 'seconds']:,.4g} s, {row[side + 'gb']:.1f} GB" for side in ("", "peer_"))
-        yield row["stage"], row["peer"], row["input"], f"**{ratio:,.{2 if ratio < 10 else 0}f}**", *costs, row["cpu"]
+        cpu = [] if is_one_cpu else [row["cpu"]]
+        yield row["stage"], row["peer"], row["input"], f"**{ratio:,.{2 if ratio < 10 else 0}f}**", *costs, *cpu
+
+
+def commands():
+    rows = {(row["key"], row["size"]): row for row in load_result("commands")["rows"]}
+    cpus = " and ".join(sorted({row["cpu"] for row in rows.values()}))
+    yield f"Command, on {cpus}", "Usual input", "Usual", "Ten times the stocks", "Growth in time"
+    for name in dict.fromkeys(name for name, _ in rows):
+        usual, tenfold = rows[name, "usual"], rows[name, "tenfold"]
+        costs = (f"{row['seconds']:,.1f} s, {row['gb']:.1f} GB" for row in (usual, tenfold))
+        yield f"`{name}`", usual["input"], *costs, f"{tenfold['seconds'] / usual['seconds']:.1f}×"
 
 
 def portfolios(*universes):
