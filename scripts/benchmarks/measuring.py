@@ -12,6 +12,8 @@ from typing import NamedTuple
 
 import psutil
 
+from stockloom.threads import thread_count
+
 sys.path.append(str(Path(__file__).parents[1] / "studies"))
 from records import RESULTS, hardware, load_result, save_result
 
@@ -35,7 +37,7 @@ def _peak_gb(process):
 
 def run(command, threads=None, **variables):
     """A process's whole time with its peak memory, workers aside, and what it printed."""
-    environment = os.environ | {"OMP_NUM_THREADS": str(threads or os.cpu_count()), "TRANSFORMERS_VERBOSITY": "error"}
+    environment = os.environ | {"OMP_NUM_THREADS": str(threads or thread_count()), "TRANSFORMERS_VERBOSITY": "error"}
     environment.pop("PYTHONDONTWRITEBYTECODE", None)  # or every start would compile the libraries again
     with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors, ThreadPoolExecutor(1) as pool:
         start = time.perf_counter()
