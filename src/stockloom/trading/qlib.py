@@ -70,7 +70,6 @@ class QlibRules(Rules):
         return (closes[1:] / closes[:-1] - 1).astype(float)
 
 
-@njit(cache=True)
 def _choose(scores: np.ndarray, held: np.ndarray, top: int, drop: int) -> tuple[np.ndarray, np.ndarray]:
     """A negative count keeps Python's meaning in a slice, the bottom `drop` are sold even where too few stocks are
     scored to replace them, and ties go by the order of the symbols.

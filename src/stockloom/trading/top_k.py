@@ -1,10 +1,12 @@
-"""Hold the best few stocks, and replace the worst of them little by little."""
+"""Hold the best few stocks, and replace the worst of them little by little.
+
+The choice is plain NumPy: numba would take 15 s to compile it, to save 50 µs a day.
+"""
 
 import math
 from typing import Any
 
 import numpy as np
-from numba import njit
 
 from stockloom.trading.market import Market
 from stockloom.trading.orders import Account, Targets
@@ -15,7 +17,6 @@ USUAL_VOLATILITY = 0.02  # of a stock's daily return apart from the market's
 LARGEST_PURCHASE = 1.25  # as a multiple of an equal share
 
 
-@njit(cache=True)
 def _without_ties(
     keys: np.ndarray, held: np.ndarray, sells: np.ndarray, buys: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -33,18 +34,16 @@ def _without_ties(
     return sells, chosen
 
 
-@njit(cache=True)
 def line_up(keys: np.ndarray, held: np.ndarray, wanted: int) -> tuple[np.ndarray, np.ndarray]:
     """The `wanted` best stocks that are not held, and these together with the holdings, each best first."""
     others = np.flatnonzero(~held & (keys < np.inf))
     if 0 < wanted < len(others):
         others = others[keys[others] <= np.partition(keys[others], wanted - 1)[wanted - 1]]
-    candidates = others[np.argsort(keys[others], kind="mergesort")][:wanted]
+    candidates = others[np.argsort(keys[others], kind="stable")][:wanted]
     pool = np.concatenate((np.flatnonzero(held), candidates))
-    return candidates, pool[np.argsort(keys[pool], kind="mergesort")]
+    return candidates, pool[np.argsort(keys[pool], kind="stable")]
 
 
-@njit(cache=True)
 def _choose(scores: np.ndarray, held: np.ndarray, top: int, drop: int) -> tuple[np.ndarray, np.ndarray]:
     """Stocks to sell and to buy, best first. Unscored holdings rank last, and frozen ones keep their places."""
     is_frozen = np.isinf(scores)
