@@ -89,9 +89,8 @@ class Dependence:
         factor = _leading_factor(scores)
         loadings = factor @ scores
         rest = np.asarray(np.linalg.qr(scores - np.outer(factor, loadings), mode="r")).T  # no more sources than stocks
-        variance = np.ones(())
-        for move in factor / root[:, 0]:
-            variance = next_variance(variance, move)
+        pushes = next_variance(np.zeros(()), factor / root[:, 0])
+        variance = KEPT ** len(pushes) + KEPT ** np.arange(len(pushes))[::-1] @ pushes  # the recursion from 1, unrolled
         return cls(loadings.astype(np.float32), np.ascontiguousarray(rest, np.float32), float(variance))
 
 
