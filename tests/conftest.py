@@ -1,7 +1,9 @@
+import gc
 import os
 
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # the workers already share the cores
 os.environ.setdefault("HF_HUB_OFFLINE", "1")
+gc.set_threshold(100_000)  # as the command line does: imports and numba make millions of lasting objects
 
 from pathlib import Path
 
