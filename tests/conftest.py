@@ -1,17 +1,20 @@
-import gc
 import os
 
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # the workers already share the cores
 os.environ.setdefault("HF_HUB_OFFLINE", "1")
-gc.set_threshold(100_000)  # as the command line does: imports and numba make millions of lasting objects
 
+import runpy
 from pathlib import Path
 
 import pytest
-from support import SMALL_EDITOR, SMALL_FORECASTER, SMALL_GENERATOR, UNTIL
+from support import ROOT, SMALL_EDITOR, SMALL_FORECASTER, SMALL_GENERATOR, UNTIL
 
 import stockloom as sl
 from stockloom import resources
+
+SETUP = ROOT / "tests" / "sitecustomize.py"
+runpy.run_path(str(SETUP))
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(SETUP.parent), os.environ.get("PYTHONPATH")]))
 
 
 @pytest.fixture
