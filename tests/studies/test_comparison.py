@@ -109,6 +109,7 @@ def test_the_other_arms_and_an_own_module_join(panel, editor_folder):
     assert result.table["rank_ic"].nunique() == 8 and result.table["rank_ic"].min() > 0.05
     windows = result.results["diagnostics"]["arms"]
     assert windows["editor"]["imprint"] > max(windows["placebo"]["imprint"], windows["real"]["imprint"]) + 0.1
+    assert "placebo" in result.report.html()
 
 
 @pytest.mark.parametrize(
@@ -165,6 +166,7 @@ def test_each_rival_and_generation_from_noise_run_as_arms(panel):
     windows = result.results["diagnostics"]["arms"]
     assert result.table["rank_ic"].nunique() == 5
     assert all(np.mean(windows[arm.name]["r2"]) < 0.7 for arm in [*rivals, drawn])
+    assert "quantgan" in result.report.html()
 
 
 def test_one_seed_calls_no_arm_better(panel):

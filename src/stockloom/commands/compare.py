@@ -20,7 +20,7 @@ from stockloom.prices.options import ReadOptions
 from stockloom.prices.side_tables import read_index_weights
 from stockloom.prices.sources import Source
 from stockloom.reports.comparison import comparison_report
-from stockloom.reports.page import Report
+from stockloom.reports.page import Report, save_results
 from stockloom.settings import Overrides
 from stockloom.studies.arms import DEFAULT_ARMS, Arm, choose_arms
 from stockloom.studies.comparison import Comparison
@@ -130,6 +130,7 @@ def compare(
     judge = Judge(panel, design.rows, trading, universe, index, ReadOptions(market=market, jumps=jumps), weights)
     run = fingerprint(design.identity(), trading, index, market, None if weights is None else weights.to_csv())
     with tempfile.TemporaryDirectory() as temporary:
+        is_kept = bool(out)
         out = out or Path(temporary, "comparison")
         folder = OutputFolder(out, overwrite, run, kind="comparison", inputs=[panel, editor, jumps, index_weights])
         if not folder.finished:
@@ -137,7 +138,8 @@ def compare(
                 if outcome := Comparison(design, judge, partial).run():
                     results, daily = outcome
                     result = ComparisonResult(results | {"heading": heading}, daily)
-                    result.report.save(partial, "comparison", result.results, {"table": result.table, "daily": daily})
+                    save = result.report.save if is_kept else save_results  # drawing the report takes seconds
+                    save(partial, "comparison", result.results, {"table": result.table, "daily": daily})
         results = json.loads((folder.out / "results.json").read_text("utf-8"))
         result = ComparisonResult(results, pd.read_parquet(folder.out / "daily.parquet"))
     # Jumps are no part of a run's identity, so that a refused run can be settled without training again.

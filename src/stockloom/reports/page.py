@@ -118,7 +118,11 @@ class Report:
 
     def save(self, folder: Path, kind: str, results: dict[str, Any], tables: dict[str, pd.DataFrame]) -> None:
         (folder / "report.html").write_text(self.html(), "utf-8")
-        write_json(folder / "results.json", results)
-        for name, table in tables.items():
-            write_table(table, folder / f"{name}.parquet", overwrite=True)
-        write_manifest(folder, kind)
+        save_results(folder, kind, results, tables)
+
+
+def save_results(folder: Path, kind: str, results: dict[str, Any], tables: dict[str, pd.DataFrame]) -> None:
+    write_json(folder / "results.json", results)
+    for name, table in tables.items():
+        write_table(table, folder / f"{name}.parquet", overwrite=True)
+    write_manifest(folder, kind)
