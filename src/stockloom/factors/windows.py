@@ -99,7 +99,10 @@ class WindowStore:
 
 @dataclass
 class Samples:
-    """Windows with their targets. `rows` are rows of the panel, and `days` their calendar slots."""
+    """Windows with their targets. `rows` are rows of the panel, and `days` their calendar slots.
+
+    `is_member` marks those of the universe that the model is made for, where it also learns from others.
+    """
 
     store: WindowStore
     rows: np.ndarray
@@ -107,6 +110,7 @@ class Samples:
     starts: torch.Tensor
     labels: torch.Tensor
     groups: torch.Tensor
+    is_member: np.ndarray | None = None
 
     @classmethod
     def of_rows(
@@ -151,7 +155,13 @@ class Samples:
     def subset(self, keep: np.ndarray) -> "Samples":
         chosen = torch.from_numpy(keep).to(self.starts.device)
         return Samples(
-            self.store, self.rows[keep], self.days[keep], self.starts[chosen], self.labels[chosen], self.groups[chosen]
+            store=self.store,
+            rows=self.rows[keep],
+            days=self.days[keep],
+            starts=self.starts[chosen],
+            labels=self.labels[chosen],
+            groups=self.groups[chosen],
+            is_member=None if self.is_member is None else self.is_member[keep],
         )
 
     def every_nth_day(self, step: int) -> "Samples":
@@ -187,10 +197,16 @@ class Samples:
 
     @cached_property
     def date_means(self) -> tuple[torch.Tensor, torch.Tensor]:
-        """Each date's mean of its windows' last days (dates, factors), and which of those dates each sample has."""
+        """Each date's mean of its windows' last days (dates, factors), and which of those dates each sample has.
+
+        The mean is over the universe's members, as it will be when they are ranked. A date with none takes all.
+        """
         device = self.starts.device
+        by_day = self.by_day
+        if (is_member := self.is_member) is not None:
+            by_day = [day[is_member[day]] if is_member[day].any() else day for day in by_day]
         last_days = self.starts + self.store.window - 1
-        means = [self.store.values[last_days[torch.from_numpy(day).to(device)]].float().mean(0) for day in self.by_day]
+        means = [self.store.values[last_days[torch.from_numpy(day).to(device)]].float().mean(0) for day in by_day]
         return torch.stack(means), torch.from_numpy(np.unique(self.days, return_inverse=True)[1]).to(device)
 
 

@@ -15,7 +15,7 @@ from stockloom.dates import require_unseen
 from stockloom.editor.pipeline import FactorEditPipeline
 from stockloom.editor.settings import editor_settings
 from stockloom.errors import InputError
-from stockloom.factors.panel import Panel
+from stockloom.factors.panel import Panel, load_panel
 from stockloom.factors.training_data import DataSettings
 from stockloom.factors.windows import Samples
 from stockloom.forecasters.fit import Lesson
@@ -279,7 +279,10 @@ class FineTuning(AllStocks):
 
 
 class PseudoSettings(Settings):
+    """`teacher_panel` has the same bars as the comparison's, with factors that only the teacher takes."""
+
     teacher: str | None = None
+    teacher_panel: str | None = None
 
 
 @method("pseudo", "pseudo-labels")
@@ -292,19 +295,24 @@ class PseudoLabels(_FromSource):
 
     def prepare(self, context: Context) -> object:
         if self.options.teacher is None:
+            if self.options.teacher_panel is not None:
+                raise InputError("teacher_panel is for a teacher, but none was given.")
             return super().prepare(context)
         self.teacher = Forecaster.from_pretrained(self.options.teacher)
-        self.teacher.require_panel(context.panel, context.transfer)
+        self.teacher_panel = load_panel(self.options.teacher_panel or context.panel)
+        if not self.teacher_panel.bars.keys().equals(context.panel.bars.keys()):
+            raise InputError("The teacher's panel must have the same stocks and days as the comparison's.")
+        self.teacher.require_panel(self.teacher_panel, context.transfer)
         require_unseen(context.first_cutoff + 1, self.teacher.last_day, "The teacher")
         self.needs_source = False
-        return self.teacher.digest()
+        return self.teacher.digest(), self.teacher_panel.identity()
 
     def lesson(self, fold: Fold, recipe: Recipe, seed: int) -> Lesson:
         target = fold.data.target
         if (teacher := self.teacher) is None:
             guesses = score_samples(fold.fitted_on_source(recipe, seed).network, target)
         else:
-            guesses = fold.once(self, lambda: teacher.teach(fold.data.panel, target.rows))
+            guesses = fold.once(self, lambda: teacher.teach(self.teacher_panel, target.rows))
         labels = (guesses - guesses.mean()) / (4 * guesses.std() + 1e-9)
         return Lesson(target.with_labels(labels), samples_behind=self.samples_behind(fold))
 

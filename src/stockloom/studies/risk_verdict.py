@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from stockloom.errors import listing
 from stockloom.metrics.significance import direction
 from stockloom.tail_risk.backtest import GENERATOR
 
@@ -76,7 +75,7 @@ def trusted_source(rows: list[dict[str, Any]]) -> tuple[str | None, list[str]]:
     trusted = sound[0]["source"]
     verdict = f"Trust {_named(trusted)}: of the methods that fail no test, it had the lowest loss at {days(horizon)}."
     if close:
-        verdict += f" Its lead over {listing(map(_named, close))} is within noise."
+        verdict += f" Its lead over {' and over '.join(map(_named, close))} is within noise."
     if horizon < max(row["horizon"] for row in rows):
         verdict += " The longer horizon has too few periods to judge."
     return trusted, [verdict, *sentences]
