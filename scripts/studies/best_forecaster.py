@@ -1,82 +1,67 @@
-"""Judge `train forecaster`'s default recipe on the paper's test period, or its members on the development studies.
+"""Judge the default recipe on Alpha158 and on the wider set, beside ridge. DATA holds the folder cn_a.
 
-    python scripts/studies/best_forecaster.py PANEL [--work runs/study] [--members]
-
-`--members` averages the scores that the tables recipes-a and recipes-b of `diffsformer.py` left in the work folder.
+python scripts/studies/best_forecaster.py DATA [PERIOD ...] [--work runs/study]
 """
 
 import argparse
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
-from diffsformer import DAYS_A_YEAR, open_panel, part_folders
-from diffsformer_parts import PERIODS, Part
+from panels import PERIODS, Work, day_before
+from portfolios import figures, with_delisted
 from records import hardware, save_result
 
 import stockloom as sl
-from stockloom.factors.windows import sample_rows
 from stockloom.metrics.significance import estimate_mean
-from stockloom.studies.judging import Judge
-from stockloom.studies.verdict import annual
-from stockloom.trading.strategy import Strategy
 
-BLENDS = {
-    "daymlp": "daymlp-source*False*",
-    "gru": "gru-source*False*",
-    "lightgbm": "lightgbm-source*False*",
-    "relative daymlp": "daymlp-source*True*",
-    "relative gru": "gru-source*True*",
-    "relative lightgbm": "lightgbm-source*True*",
-    "mean of the three plain ones": "*False*",
-    "mean of the three relative ones": "*True*",
-    "mean of all six": "*source*",
-}
+MODELS = ("ridge", "alpha158", "wide")
 
 
-def judge_on(panel, period, universe):
-    """A function from tables of scores to the daily figures of their mean."""
-    rows = np.flatnonzero(sample_rows(panel.bars, 8, *PERIODS[period]) & panel.members(universe))
-    judge, keys = Judge(panel, rows, Strategy(top=30, drop=30), universe, None), panel.bars.take(rows).keys()
-    return lambda *tables: judge.daily(np.mean([keys.merge(table, "left")["score"] for table in tables], 0))
+def load(work, model, period):
+    if model != "ridge":
+        return sl.Forecaster.from_pretrained(work.forecaster(model, period))
+    options = {"until": day_before(period), "universe": "csi300", "backbone": "ridge", "train_on": "all"}
+    return sl.train_forecaster(work.cn_panel("alpha158"), work.folder / f"ridge-{period}", **options)
 
 
-def members(arguments):
-    rows = []
-    for period in "ab":
-        judge = judge_on(sl.load_panel(arguments.panel), period, "csi300")
-        folders = part_folders(arguments.work, f"recipes-{period}")
-        for name, pattern in BLENDS.items():
-            daily = judge(*(pd.read_parquet(path) for folder in folders for path in folder.glob(f"scores/{pattern}")))
-            rows.append({"study": period, "model": name, **daily[["rank_ic", "ic"]].mean()})
-    save_result("members", {"hardware": hardware(), "rows": rows})
+def judged(work, model, period, universe, delisted):
+    """Each day's correlations, and the figures of the optimiser's portfolio where the index has weights."""
+    cn = work.data / "cn_a"
+    prices = [cn / "prices_csi800_2010_2022.parquet"]
+    sectors = pd.read_csv(cn / "sectors.csv")
+    if delisted:
+        prices, sectors = with_delisted(cn, sectors)
+    path = work.folder / f"scores-{model}-{period}-{universe}-{delisted}.parquet"
+    if not path.exists():
+        since, until = PERIODS[period]
+        forecaster = load(work, model, period)
+        forecaster.rank(prices, since, until=until, universe=universe, members=cn / "members.csv").to_parquet(path)
+    portfolio = {"index_weights": cn / "csi300_weights.csv", "tracking_error": 0.04} if universe == "csi300" else {}
+    result = sl.backtest(path, prices, sectors=sectors, slippage=0.0005, jumps="real", **portfolio)
+    daily = result.analysis.correlations(5).assign(neutral=result.analysis.neutralized.correlations(5)["rank_ic"])
+    return daily, figures(result.daily, result.market.days_a_year) if portfolio else None
 
 
-def best(arguments):
-    panel, rows, until = sl.load_panel(arguments.panel), [], Part([], []).until
-    models = {
-        name: sl.train_forecaster(panel, arguments.work / name, until=until, universe="csi300", **options)
-        for name, options in (("default", {}), ("ridge", {"backbone": "ridge", "train_on": "all"}))
-    }
-    for universe in ("csi300", "csi800"):
-        scores = {name: model.rank(panel, PERIODS["paper"][0], universe=universe) for name, model in models.items()}
-        for label in ("tradable", "paper"):
-            judge = judge_on(open_panel(arguments.panel, label), "paper", universe)
-            daily = {name: judge(table) for name, table in scores.items()}
-            for name, own in daily.items():
-                row = {key: estimate_mean(own[key].to_numpy()) for key in ("rank_ic", "ic")}
-                row |= {
-                    key: annual(estimate_mean(own[key].to_numpy()), DAYS_A_YEAR) for key in ("excess", "paper_excess")
-                }
-                row["over_ridge"] = estimate_mean((own["rank_ic"] - daily["ridge"]["rank_ic"]).to_numpy())
-                rows.append({"model": name, "universe": universe, "label": label, **row})
-    save_result("best", {"hardware": hardware(), "rows": rows})
+def rows_of(work, period, universe, delisted):
+    found = {model: judged(work, model, period, universe, delisted) for model in MODELS}
+    for model, (daily, portfolio) in found.items():
+        row = {"period": period, "universe": universe, "delisted": delisted, "model": model, "portfolio": portfolio}
+        row |= {measure: estimate_mean(daily[measure].to_numpy()) for measure in ("ic", "rank_ic", "neutral")}
+        yield row | {"gain": estimate_mean((daily["rank_ic"] - found["alpha158"][0]["rank_ic"]).to_numpy())}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("periods", nargs="*", help=f"any of {', '.join(PERIODS)}; default: all")
+    parser.add_argument("--work", type=Path, default=Path("runs/study"))
+    given = parser.parse_args()
+    work = Work(given.data, given.work)
+    cases = [(period, "csi300", False) for period in given.periods or PERIODS]
+    if ("paper", "csi300", False) in cases:
+        cases += [("paper", "csi300", True), ("paper", "csi800", False)]
+    save_result("best", {"hardware": hardware(), "rows": [row for case in cases for row in rows_of(work, *case)]})
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("panel")
-    parser.add_argument("--work", type=Path, default=Path("runs/study"))
-    parser.add_argument("--members", action="store_true")
-    given = parser.parse_args()
-    (members if given.members else best)(given)
+    main()

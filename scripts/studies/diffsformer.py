@@ -12,7 +12,8 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from diffsformer_parts import PERIODS, TABLES
+from diffsformer_parts import TABLES
+from panels import PERIODS
 from records import hardware, save_result
 from scipy import stats
 

@@ -2,15 +2,10 @@
 
 from dataclasses import dataclass, field, replace
 
-import numpy as np
+from panels import day_before
 
 from stockloom import Arm
 
-PERIODS = {
-    "a": ("2016-01-01", "2017-12-31"),
-    "b": ("2018-01-01", "2019-12-31"),
-    "paper": ("2020-04-01", "2022-09-30"),
-}
 FIRST, SEQUENTIAL, BY_DATE = ["mlp", "gru"], ["lstm", "alstm", "sfm", "transformer"], ["gat", "hist", "mtmd"]
 HALF_BUDGET = {"max_windows": 500_000, "batch_size": 512}
 ALL_LEVELS = {"trained_steps": 1000}
@@ -32,7 +27,7 @@ class Part:
 
     @property
     def until(self):
-        return str(np.datetime64(PERIODS[self.period][0]) - 1)
+        return day_before(self.period)
 
     @property
     def uses_editor(self):
@@ -119,11 +114,6 @@ TABLES = {
     **development(
         "scarce-tuning",
         Part(FIRST, [edited("editor", "editor", steering_scale=2.5), STEERING_5, *SCARCE_GRID], 1, scarce=True),
-    ),
-    **development(
-        "recipes",
-        Part(["daymlp", "gru"], [tuned("source", max_windows=3_000_000, relative=own) for own in (False, True)], 1),
-        Part(["lightgbm"], [tuned("source", relative=own) for own in (False, True)], 1),
     ),
     "csi300": nine(8),
     "scarce": [

@@ -43,6 +43,14 @@ def figures(daily, days_a_year):
     }
 
 
+def with_delisted(cn, sectors):
+    """The price files and the sectors. That a delisted stock has no sector would tell its fate, so each gets one."""
+    prices = [cn / "prices_csi800_2010_2022.parquet", cn / "delisted_2010_2022.parquet"]
+    gone = pd.read_parquet(prices[1], columns=["symbol"]).drop_duplicates()
+    gone["sector"] = sectors["sector"].dropna().sample(len(gone), random_state=0).to_numpy()
+    return prices, pd.concat([sectors[~sectors["symbol"].isin(gone["symbol"])], gone])
+
+
 class Study:
     def __init__(self, data, work):
         self.data, self.work, self.cn = data, work, data / "cn_a"
@@ -89,11 +97,7 @@ class Study:
             scores = self.scores(study, "csi800", self.prices)
             self.trade(study, "CSI800", scores, self.prices, PORTFOLIOS, sectors=sectors, jumps="real")
 
-        # That a delisted stock has no sector would tell its fate, so each gets one at random.
-        prices = [self.prices, self.cn / "delisted_2010_2022.parquet"]
-        gone = pd.read_parquet(prices[1], columns=["symbol"]).drop_duplicates()
-        gone["sector"] = sectors["sector"].dropna().sample(len(gone), random_state=0).to_numpy()
-        sectors = pd.concat([sectors[~sectors["symbol"].isin(gone["symbol"])], gone])
+        prices, sectors = with_delisted(self.cn, sectors)
         scores = self.scores("paper", "csi300", prices, "-delisted")
         self.trade("paper", "CSI300 with delisted", scores, prices, PORTFOLIOS, sectors=sectors, index_weights=weights)
         return results

@@ -32,7 +32,7 @@ def editor(
     panel: shared.Panel,
     out: shared.Out,
     until: shared.Until = None,
-    preset: Annotated[str | None, Option(help="default, quick or paper.")] = None,
+    preset: Annotated[str | None, Option(help="default, quick, thorough or paper.")] = None,
     universe: shared.Universe = None,
     target: Annotated[str | None, Option(help="The universe whose forecasters it will serve.")] = None,
     teacher: Annotated[str | None, Option(metavar="MODEL", help="The forecaster whose scores it passes on.")] = None,

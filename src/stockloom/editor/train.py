@@ -43,6 +43,7 @@ SCORER_WIDTH = 128
 SCORER_EPOCHS = 0.5  # of `epochs`: labels are noisy, and more passes would only memorise them
 STEERING_BATCH = 1024
 MIN_STEERING_STEPS = 300
+STEERING_PASSES = 2  # at least, since scoring a window costs more than a pass over its code
 
 
 def new_editor(samples: Samples, sector_names: list[str], settings: EditorSettings) -> FactorEditPipeline:
@@ -158,7 +159,7 @@ class _Stages:
         if not is_target.any():
             raise InputError(f"The editor learns from no stock of its target, '{self.origin.target}'.")
         target = self.samples.subset(is_target)
-        return target.every_nth_day(1 + len(target) // self.settings.steering.steering_windows)
+        return target.every_nth_day(1 + STEERING_PASSES * len(target) // self.settings.steering.steering_windows)
 
     def add_steering(self, editor: FactorEditPipeline) -> None:
         own = self.settings.steering

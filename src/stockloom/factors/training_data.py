@@ -9,7 +9,6 @@ from pydantic import Field
 
 from stockloom.dates import Day, as_day
 from stockloom.errors import InputError
-from stockloom.factors import alpha158
 from stockloom.factors.labels import is_ordinary
 from stockloom.factors.panel import Panel
 from stockloom.factors.windows import Samples, WindowStore, group_names, sample_rows
@@ -111,9 +110,6 @@ class TrainingData:
     def labelled(self, rows: np.ndarray) -> Samples:
         panel = self.panel
         samples = Samples.of_rows(self.store, panel.bars, rows, panel.groups, self.known_groups, panel.labels)
-        if self.normalizer.factor_names == alpha158.NAMES:
-            return samples
-        # Other factors can be levels, such as size, in which a universe differs from the market for good.
         return replace(samples, is_member=panel.members(self.universe)[rows])
 
     @cached_property

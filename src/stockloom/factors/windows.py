@@ -16,6 +16,8 @@ from stockloom.factors.z_scores import Normalizer
 from stockloom.prices.dated import DatedTable
 from stockloom.training.objective import Objective, draw_without_replacement
 
+FAR_APART = 0.7  # in z-scores
+
 
 class Batch(NamedTuple):
     windows: torch.Tensor  # (B, days, factors), normalised, oldest day first
@@ -195,19 +197,25 @@ class Samples:
         order = np.argsort(self.days, kind="stable")
         return np.split(order, np.flatnonzero(np.diff(self.days[order])) + 1)
 
+    def _last_day_means(self, by_day: list[np.ndarray]) -> torch.Tensor:
+        last_days = self.starts + self.store.window - 1
+        rows = (last_days[torch.from_numpy(day).to(last_days.device)] for day in by_day)
+        return torch.stack([self.store.values[day].float().mean(0) for day in rows])
+
     @cached_property
     def date_means(self) -> tuple[torch.Tensor, torch.Tensor]:
         """Each date's mean of its windows' last days (dates, factors), and which of those dates each sample has.
 
-        The mean is over the universe's members, as it will be when they are ranked. A date with none takes all.
+        A universe is scored less its own mean. Where a factor such as size sets it far apart from the other stocks,
+        training must take that mean too.
         """
-        device = self.starts.device
-        by_day = self.by_day
-        if (is_member := self.is_member) is not None:
-            by_day = [day[is_member[day]] if is_member[day].any() else day for day in by_day]
-        last_days = self.starts + self.store.window - 1
-        means = [self.store.values[last_days[torch.from_numpy(day).to(device)]].float().mean(0) for day in by_day]
-        return torch.stack(means), torch.from_numpy(np.unique(self.days, return_inverse=True)[1]).to(device)
+        means = self._last_day_means(self.by_day)
+        if (is_member := self.is_member) is not None and not is_member.all():
+            members = [day[is_member[day]] if is_member[day].any() else day for day in self.by_day]
+            own_means = self._last_day_means(members)
+            if (own_means - means).mean(0).abs().max() > FAR_APART:
+                means = own_means
+        return means, torch.from_numpy(np.unique(self.days, return_inverse=True)[1]).to(means.device)
 
 
 class SampleObjective(Objective):
