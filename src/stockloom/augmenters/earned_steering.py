@@ -37,17 +37,21 @@ class TeachersWorth:
         return max(self.teacher - self.error, 0) / max(self.own, LEAST_OWN_WEIGHT)
 
 
-def _features_and_potentials(
+def _features_and_scores(
     editor: FactorEditPipeline, samples: Samples, columns: torch.Tensor | None
-) -> tuple[torch.Tensor, torch.Tensor]:
-    """The potential stands in for the teacher's score, with which it shares its linear part."""
+) -> tuple[torch.Tensor, np.ndarray]:
+    """The teacher's score f is estimated from the potential φ, by Cov(φ, f) = E[∇φᵀ Λ ∇φ]."""
     features = []
     potentials = []
+    covariance = 0.0
     for batch in samples.batches(4096, editor.device):
         known = batch.windows if columns is None else batch.windows[..., columns]
+        potential, gradient = editor.steering(editor.prior.encode(known, editor.steering.config.components))
         features.append(last_day_and_mean(batch.windows).cpu())
-        potentials.append(editor.potential(known).cpu())
-    return torch.cat(features), torch.cat(potentials)
+        potentials.append(potential.cpu())
+        covariance += float((gradient.square() * editor.prior.variances[: gradient.shape[1]]).sum()) / len(samples)
+    scores = torch.cat(potentials).numpy()
+    return torch.cat(features), scores * covariance / (scores.var() + 1e-12)
 
 
 def _own_scores(target: Samples, judged: Samples, features: torch.Tensor) -> np.ndarray:
@@ -87,6 +91,6 @@ def teachers_worth(
         return None
     new = np.flatnonzero(is_new)
     judged = target.subset(new[:: -(-len(new) // MOST_WINDOWS)])
-    features, potentials = _features_and_potentials(editor, judged, columns)
+    features, scores = _features_and_scores(editor, judged, columns)
     own = _own_scores(target, judged, features)
-    return regress(own, potentials.numpy(), judged.labels.cpu().numpy(), judged.days, 2 * panel.label.horizon)
+    return regress(own, scores, judged.labels.cpu().numpy(), judged.days, 2 * panel.label.horizon)

@@ -9,7 +9,6 @@ from torch import nn
 
 from stockloom.editor.denoising import noise_levels, predict_noise
 from stockloom.editor.pipeline import Edit, FactorEditPipeline
-from stockloom.editor.prior import GaussianPrior
 from stockloom.editor.steering import LabelSteering
 from stockloom.editor.student import MAX_GUIDANCE, OnePassEditor
 from stockloom.factors.windows import Batch, SampleObjective, Samples
@@ -158,20 +157,38 @@ class Scoring(SampleObjective):
 
 
 class Transport(Objective):
-    """The potential φ of `steering`, for a teacher's `scores` of the samples."""
+    """The potential φ of `steering`, on `count` stored edits like those that it will move.
+
+    Real windows would not do: they lie in clusters, and φ would step between those in place of sloping.
+    """
 
     @torch.no_grad()
     def __init__(
-        self, prior: GaussianPrior, steering: LabelSteering, samples: Samples, scores: np.ndarray, batch_size: int
+        self,
+        editor: FactorEditPipeline,
+        steering: LabelSteering,
+        scorer: nn.Module,
+        samples: Samples,
+        count: int,
+        batch_size: int,
     ) -> None:
         super().__init__()
         self.steering = steering
         self.batch_size = batch_size
         components = steering.config.components
-        device = prior.variances.device
-        self.variances = prior.variances[:components]
-        self.codes = torch.cat([prior.encode(b.windows, components).half() for b in samples.batches(2048, device)])
-        self.scores = torch.tensor(scores, device=device)
+        self.variances = editor.prior.variances[:components]
+        plan = editor.plan()
+        chosen = torch.from_numpy(draw_without_replacement(len(samples), count, 0, seed=0)).to(editor.device)
+        codes = []
+        scores = []
+        for indices in chosen.split(batch_size):
+            batch = samples.batch(indices, compute_dtype(editor.device))
+            unknown = torch.full_like(batch.labels, torch.nan)  # no held-out label may reach the steering
+            edited = editor.edit(batch.windows, unknown, batch.groups[:, 0], plan).windows
+            codes.append(editor.prior.encode(edited, components).half())
+            scores.append(scorer(edited))
+        self.codes = torch.cat(codes)
+        self.scores = torch.cat(scores)
 
     def draw(self, step: int, seed: int) -> np.ndarray:
         return draw_without_replacement(len(self.scores), self.batch_size, step, seed)

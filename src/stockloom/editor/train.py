@@ -17,8 +17,8 @@ from stockloom.editor.teaching import (
     FROM_NOTHING,
     Origin,
     Scorer,
+    Teacher,
     as_stretches,
-    centred_scores,
     clear_of,
     held_out_days,
 )
@@ -43,7 +43,7 @@ SCORER_WIDTH = 128
 SCORER_EPOCHS = 0.5  # of `epochs`: labels are noisy, and more passes would only memorise them
 STEERING_BATCH = 1024
 MIN_STEERING_STEPS = 300
-STEERING_PASSES = 2  # at least, since scoring a window costs more than a pass over its code
+PASSES = 2  # over stored scores and edits, which cost more to make than to learn from
 
 
 def new_editor(samples: Samples, sector_names: list[str], settings: EditorSettings) -> FactorEditPipeline:
@@ -140,12 +140,15 @@ class _Stages:
             return days
         return np.intersect1d(days, samples.days[self.origin.parent.provenance.is_new_to_teacher(bars, samples.rows)])
 
-    def _own_scorer(self, editor: FactorEditPipeline) -> Scorer:
-        own = self.settings.steering
-        taught = self.samples.subset(clear_of(self.held_out, self.samples.days, self.data.panel.label.reach))
+    def _new_scorer(self, editor: FactorEditPipeline) -> Scorer:
         with seeded(self.seed, 3):
             features = day_mlp(len(editor.factor_names), editor.window, SCORER_WIDTH)
-            scorer = Scorer(nn.Sequential(features, nn.Linear(SCORER_WIDTH, 1)))
+            return Scorer(nn.Sequential(features, nn.Linear(SCORER_WIDTH, 1)))
+
+    def _scorer_of_labels(self, editor: FactorEditPipeline) -> Scorer:
+        own = self.settings.steering
+        taught = self.samples.subset(clear_of(self.held_out, self.samples.days, self.data.panel.label.reach))
+        scorer = self._new_scorer(editor)
         if (parent := self.origin.parent) is not None and parent.steering is not None:
             scorer.inherit(parent, taught.every_nth_day(1 + len(taught) // PRIOR_WINDOWS))
         steps = self._steps_for(own.scorer_windows, STEERING_BATCH, SCORER_EPOCHS)
@@ -153,28 +156,33 @@ class _Stages:
         self._train("scorer", Scoring(scorer, taught, STEERING_BATCH), steps, learning_rate=1e-3, weight_decay=decay)
         return scorer
 
-    def _windows_to_steer(self) -> Samples:
-        """Whole days of the target, since a teacher may compare the stocks of a day."""
+    def _scorer_of_teacher(self, editor: FactorEditPipeline, teacher: Teacher, target: Samples) -> Scorer:
+        """A copy of the teacher that needs only the editor's factors of one stock, so that it can score edits."""
+        budget = self.settings.steering.steering_windows
+        taught = target.every_nth_day(1 + PASSES * len(target) // budget)  # a teacher may compare a day's stocks
+        taught = taught.with_labels(teacher.teach(self.data.panel, taught.rows))
+        scorer = self._new_scorer(editor)
+        steps = self._steps_for(budget, STEERING_BATCH)
+        self._train("scorer", Scoring(scorer, taught, STEERING_BATCH), steps, learning_rate=2e-3, weight_decay=0.05)
+        return scorer
+
+    def _target(self) -> Samples:
         is_target = self.data.panel.members(self.origin.target)[self.samples.rows]
         if not is_target.any():
             raise InputError(f"The editor learns from no stock of its target, '{self.origin.target}'.")
-        target = self.samples.subset(is_target)
-        return target.every_nth_day(1 + STEERING_PASSES * len(target) // self.settings.steering.steering_windows)
+        return self.samples.subset(is_target)
 
     def add_steering(self, editor: FactorEditPipeline) -> None:
         own = self.settings.steering
+        teacher = self.origin.teacher
+        target = self._target()
         self.held_out = self._days_to_hold_out()
-        steered = self._windows_to_steer()
-        if self.origin.teacher is None:
-            scores = centred_scores(self._own_scorer(editor), steered)
-        else:
-            scores = self.origin.teacher.teach(self.data.panel, steered.rows)
-        with seeded(self.seed, 4):
-            steering = LabelSteering(self._student_components(editor), own.steering_width)
-        with current_hardware().autocast():
-            transport = Transport(editor.prior, steering, steered, scores, STEERING_BATCH)
+        scorer = self._scorer_of_labels(editor) if teacher is None else self._scorer_of_teacher(editor, teacher, target)
         least_steps = min(MIN_STEERING_STEPS, own.steering_windows // STEERING_BATCH)
         steps = max(self._steps_for(own.steering_windows, STEERING_BATCH), least_steps)
+        with seeded(self.seed, 4), current_hardware().autocast():
+            steering = LabelSteering(self._student_components(editor), own.steering_width)
+            transport = Transport(editor, steering, scorer, target, steps * STEERING_BATCH // PASSES, STEERING_BATCH)
         self._train("steering", transport, steps, learning_rate=2e-3, weight_decay=0.01)
         editor.register_modules(steering=steering)
 
