@@ -1,14 +1,15 @@
-"""Rebuild a shipped checkpoint and its card. DATA holds the folders cn_a, us and stocknet.
+"""Rebuild a shipped checkpoint and its card. DATA holds the folders cn_a and us.
 
     python scripts/build_checkpoint.py NAME DATA [--card-only]
 
-The generator's card quotes the results of `scripts/studies/generator_report.py`, and the forecaster's those of
-`best_forecaster.py`: after running one again, use `--card-only`.
+The generator's card quotes the results of `scripts/studies/generator_report.py`, the forecasters' those of
+`best_forecaster.py`, and the editor's those of `taught_editor.py`: after running one again, use `--card-only`.
 """
 
 import argparse
 import shutil
 import sys
+from functools import partial
 from pathlib import Path
 
 import stockloom as sl
@@ -19,20 +20,12 @@ from stockloom.studies.verdict import spell
 
 sys.path.append(str(Path(__file__).parent / "studies"))
 from generator_report import training_prices
+from panels import SHIPPED_FOR_THE_PAPER, Work
 from records import RESULTS, load_result
 
 CN_SOURCE = (
     "A-share prices come from a public Qlib dump that states no licence, and lack stocks that were later delisted."
 )
-
-
-def cn_panel(data, work):
-    if not (work / "cn").exists():
-        tables = {name: data / "cn_a" / f"{name}.csv" for name in ("members", "sectors")}
-        sl.prepare(
-            sorted(data.glob("cn_a/prices*")), work / "cn", benchmark=data / "cn_a" / "benchmark.parquet", **tables
-        )
-    return work / "cn"
 
 
 def generator(data, work, out):
@@ -53,55 +46,44 @@ def generator(data, work, out):
     return sl.PriceGenerationPipeline.from_pretrained(out), results, f"{method} {source} {CN_SOURCE}"
 
 
-def compared(result):
-    found = {}
-    for row in result.results["rows"]:
-        gain = f", gain {spell(row['rank_ic_gain'])}" if "rank_ic_gain" in row else ""
-        found[f"RankIC of {row['backbone']}, {result.results['arms'][row['arm']]}"] = f"{row['rank_ic']:.4f}{gain}"
-    return found
-
-
 def editor(data, work, out):
     if not out.exists():
-        sl.train_editor(cn_panel(data, work), out, until="2015-12-31")
-    panel = sl.prepare(
-        data / "stocknet" / "prices.parquet",
-        work / "stocknet",
-        sectors=data / "stocknet" / "sectors.csv",
-        overwrite=True,
-    )
-    result = sl.compare(
-        panel, ("2016-01-01", "2017-09-01"), work / "stocknet-compare", editor=out, transfer=True, top=10, drop=10
-    )
+        sl.train_editor(Work(data, work).cn_panel("alpha158"), out, until="2015-12-31", preset="thorough")
+    (row,) = (row for row in load_result("taught")["rows"] if row["run"] == "us-shipped")
+    results = {
+        "S&P 500: RankIC without edits": f"{row['rank_ic']['target']:.4f}",
+        "S&P 500: gain from edits": spell(row["gains"]["target"]),
+    }
     method = (
-        "RankIC is on StockNet (Xu and Cohen; 88 large US stocks), a market that this editor has not seen: forecasters "
-        "trained until 2015 and tested from 2016 to 2017-09-01, three seeds, by `stockloom compare`."
+        "The S&P 500 is a market that this editor has not seen. An MLP trained on 2014 and 2015, and was tested from "
+        f"2016 to October 2017, by `stockloom compare`. {row['steering']}"
     )
-    return (
-        sl.FactorEditPipeline.from_pretrained(out),
-        compared(result),
-        f"{method} {result.results['verdict'][0]} {CN_SOURCE}",
-    )
+    return sl.FactorEditPipeline.from_pretrained(out), results, f"{method} {CN_SOURCE}"
 
 
-def forecaster(data, work, out):
+def forecaster(factors, data, work, out):
     if not out.exists():
-        sl.train_forecaster(cn_panel(data, work), out, until="2020-03-31", universe="csi300")
+        shutil.copytree(Work(data, work).train_forecaster(factors, "paper"), out)
     results = {}
     for row in load_result("best")["rows"]:
-        if row["label"] == "tradable":
-            name = f"{row['universe'].upper()}, {'this model' if row['model'] == 'default' else 'ridge, the control'}"
+        if row["period"] == "paper" and not row["delisted"] and row["model"] in (factors, "ridge"):
+            name = f"{row['universe'].upper()}, {'ridge, the control' if row['model'] == 'ridge' else 'this model'}"
             results[f"{name}: RankIC"] = spell(row["rank_ic"])
-            results[f"{name}: excess return a year"] = spell(row["excess"], "+.1%")
+            if row["portfolio"]:
+                results[f"{name}: excess return a year"] = spell(row["portfolio"]["excess"], "+.1%")
     method = (
-        "Tested from 2020-04-01 to 2022-09-30, with 95% intervals. Excess return is a daily top-30 portfolio's, after "
-        "costs, over the equal-weighted universe. The recipe was chosen on earlier years, though early trials of its "
-        "parts saw this period. It has not been tested on another market."
+        "Tested from 2020-04-01 to 2022-09-30, with 95% intervals. Excess return is the optimiser's, at a tracking "
+        "error of 4%, after costs and slippage, over the index's weights. The recipe was chosen on earlier years, "
+        "though early trials of its parts saw this period. It has not been tested on another market."
     )
     return sl.Forecaster.from_pretrained(out), results, f"{method} {CN_SOURCE}"
 
 
-BUILDERS = {"generator-daily": generator, "editor-cn-2015": editor, "forecaster-cn-2020": forecaster}
+BUILDERS = {
+    "generator-daily": generator,
+    "editor-cn-2015": editor,
+    **{name: partial(forecaster, factors) for factors, name in SHIPPED_FOR_THE_PAPER.items()},
+}
 
 
 def main():
@@ -115,10 +97,11 @@ def main():
     trained = shipped if arguments.card_only else arguments.work / arguments.name
     model, results, evaluation = BUILDERS[arguments.name](arguments.data, arguments.work, trained)
     facts = read_manifest(trained)["facts"]
+    trained_results = {name: value for name, value in facts["results"].items() if ": " not in name}
     facts |= {
         "name": arguments.name,
         "license": "apache-2.0",
-        "results": facts["results"] | results,
+        "results": trained_results | results,
         "evaluation": evaluation,
     }
     if isinstance(model, sl.FactorEditPipeline):

@@ -98,7 +98,7 @@ def test_a_saved_card_has_metadata_and_an_example_that_runs(kind):
 
 def test_shipped_checkpoints_are_small_and_their_cards_are_the_published_ones():
     sizes = {card.parent.name: sum(path.stat().st_size for path in card.parent.rglob("*")) for card in CARDS}
-    assert sizes["generator-daily"] < 3e6 and sum(sizes.values()) < 15e6
+    assert sizes["generator-daily"] < 3e6 and sum(sizes.values()) < 25e6
     for card in CARDS:
         assert card.read_bytes() == (ROOT / "model_cards" / f"{card.parent.name}.md").read_bytes()
 

@@ -43,11 +43,14 @@ def judged(work, model, period, universe, delisted):
 
 
 def rows_of(work, period, universe, delisted):
-    found = {model: judged(work, model, period, universe, delisted) for model in MODELS}
+    models = MODELS if period == "paper" else ("wide",)
+    found = {model: judged(work, model, period, universe, delisted) for model in models}
     for model, (daily, portfolio) in found.items():
         row = {"period": period, "universe": universe, "delisted": delisted, "model": model, "portfolio": portfolio}
         row |= {measure: estimate_mean(daily[measure].to_numpy()) for measure in ("ic", "rank_ic", "neutral")}
-        yield row | {"gain": estimate_mean((daily["rank_ic"] - found["alpha158"][0]["rank_ic"]).to_numpy())}
+        if "alpha158" in found:
+            row["gain"] = estimate_mean((daily["rank_ic"] - found["alpha158"][0]["rank_ic"]).to_numpy())
+        yield row
 
 
 def main():

@@ -145,14 +145,6 @@ def returns(table):
         yield name, " → ".join(excess), *chances, best, both(control, edited, "weighted_ic", ".3f"), *theirs
 
 
-def extremes():
-    keys = [f"mse_{side}_{count}" for side in ("top", "tail") for count in (30, 100)]
-    yield "MSE (RMSE)", *(key[4:].replace("_", " ").title() for key in keys)
-    for side, title in ((1, "target only"), (2, "editor")):
-        errors = [np.mean([pair[side][key] for pair in pairs("csi300")]) for key in keys]
-        yield title, *(f"{error:.3f} ({error**0.5:.3f})" for error in errors)
-
-
 def arms(table):
     result = load_result(table)
     paper = {"csi800-sources": PAPER_CSI800_ABLATIONS, "paper-preset": {}}.get(table, PAPER_ABLATIONS)
@@ -166,55 +158,45 @@ def arms(table):
         yield result["arms"][name], *own, *windows, paper.get(name, "")
 
 
-def leads():
-    yield "Arm", "Its RankIC less the editor's [95% interval]"
-    result = load_result("rivals")
-    for name, gains in result["over_editor"].items():
-        yield result["arms"][name], spell(gains["rank_ic"])
+def period_title(period):
+    return {"a": "2016-2017 (A)", "b": "2018-2019 (B)", "paper": "2020-04 to 2022-09", "pooled": "all three"}[period]
 
 
-def classical():
-    yield "Backbone", "Arm", "RankIC", "Gain [95% interval]", "Scarce: RankIC", "Scarce: gain"
-    titles, scarce = load_result("classical")["arms"], cells("classical-scarce")
-    for (backbone, arm), whole in cells("classical").items():
-        figures = []
-        for row in (whole, scarce[backbone, arm]):
-            figures += f"{row['rank_ic']:.4f}", "" if arm == "target" else spell(row["rank_ic_gain"])
-        yield backbone, titles[arm], *figures
+def run_title(run):
+    """The target and the test period of a run of `taught_editor.py`."""
+    target, _, rest = run.partition("-")
+    if target == "us":
+        editor = {"new": "a new editor", "tuned": "the shipped editor, fine-tuned", "shipped": "the shipped editor"}
+        return f"S&P 500, two years; {editor[rest]}", "2016-01 to 2017-10"
+    return "CSI300, two years" if target == "scarce" else target.upper(), period_title(rest)
 
 
-def best():
-    yield "Universe", "Label", "Model", "IC", "RankIC", "Gain over ridge", "Excess after costs", "The paper's measure"
+def taught(*runs):
+    yield "Target", "Tested on", "RankIC without → with edits", "Gain [95% interval]", "Gain over pseudo-labels"
+    rows = load_result("taught")["rows"]
+    for row in sorted(rows, key=lambda row: row["run"].partition("-")[0]):
+        if not runs or row["run"] in runs:
+            gains = row["gains"]
+            over_pseudo = spell(gains["pseudo"]) if "pseudo" in gains else ""
+            both_arms = arrow([row["rank_ic"]["target"], row["rank_ic"]["editor"]])
+            yield *run_title(row["run"]), both_arms, spell(gains["target"]), over_pseudo
+
+
+def best(*cases):
+    """All rows, or with "headline" those of CSI300 in the paper's period."""
+    yield "Stocks", "Tested on", "Model", "IC", "RankIC [95%]", "Neutralised", "Over Alpha158 [95%]", "Optimiser's IR"
+    models = {"ridge": "ridge", "alpha158": "default, Alpha158", "wide": "default, with `wide`"}
     for row in load_result("best")["rows"]:
-        gain = "" if row["model"] == "ridge" else spell(row["over_ridge"], "+.3f")
-        own = f"{row['ic']['mean']:.4f}", spell(row["rank_ic"]), gain, spell(row["excess"], "+.1%")
-        yield row["universe"].upper(), row["label"], row["model"], *own, f"{row['paper_excess']['mean']:+.1%}"
+        stocks = row["universe"].upper() + " with delisted" * row["delisted"]
+        if not cases or (stocks, row["period"]) == ("CSI300", "paper"):
+            correlations = f"{row['ic']['mean']:.4f}", spell(row["rank_ic"]), f"{row['neutral']['mean']:.4f}"
+            gain = "" if row["model"] == "alpha158" or "gain" not in row else spell(row["gain"])
+            ratio = f"{row['portfolio']['information_ratio']:.2f}" if row["portfolio"] else ""
+            yield stocks, period_title(row["period"]), models[row["model"]], *correlations, gain, ratio
 
 
-def tuning():
-    first, second = cells("tuning-a"), cells("tuning-b")
-    grid = list(dict.fromkeys(arm for _, arm in sorted(first, key=lambda cell: cell[1]) if arm != "target"))
-    yield "Rate, decay", *(", ".join(part.split("=")[1] for part in arm.split("-")[1:]) for arm in grid)
-    for name in NAMES:
-        found = [(first.get((name, arm)), second.get((name, arm))) for arm in grid]
-        yield name, *(f"{(a['rank_ic'] + b['rank_ic']) / 2:.4f}" if a else "" for a, b in found)
-
-
-def developed(table):
-    yield "Backbone", "Arm", "A", "B", "Mean"
-    titles, second = load_result(f"{table}-a")["arms"], cells(f"{table}-b")
-    for (backbone, arm), row in cells(f"{table}-a").items():
-        values = row["rank_ic"], second[backbone, arm]["rank_ic"]
-        yield (
-            backbone,
-            titles[arm].replace("target-", "target, "),
-            *(f"{value:.4f}" for value in (*values, np.mean(values))),
-        )
-
-
-def members():
-    yield "Trained on all stocks", "A", "B", "Mean", "Mean IC"
-    rows = load_result("members")["rows"]
-    for a, b in zip(rows[: len(rows) // 2], rows[len(rows) // 2 :], strict=True):
-        means = ((a[key] + b[key]) / 2 for key in ("rank_ic", "ic"))
-        yield a["model"], *(f"{value:.4f}" for value in (a["rank_ic"], b["rank_ic"], *means))
+def trials(part):
+    yield "Trial", "CSI300, A", "CSI300, B", "Mean", "Neutralised", "CSI800"
+    for row in load_result("trials")[part]:
+        figures = row["a"], row["b"], (row["a"] + row["b"]) / 2, row["neutral"], row["csi800"]
+        yield row["trial"], *(f"{value:.3f}" for value in figures)

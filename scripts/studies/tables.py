@@ -29,33 +29,6 @@ PAPER_RHO = {
 }
 
 
-def compare():
-    yield "Backbone", "Arm", "RankIC", "Gain [95% interval]", "Excess a year", "Its gain [95% interval]"
-    result = load_result("defaults-b")
-    for row in result["rows"]:
-        gain, profit = (
-            spell(row[key], style) if key in row else ""
-            for key, style in (("rank_ic_gain", "+.4f"), ("excess_gain", "+.1%"))
-        )
-        yield (
-            row["backbone"],
-            result["arms"][row["arm"]],
-            f"{row['rank_ic']:.4f}",
-            gain,
-            f"{row['excess']:+.1%}",
-            profit,
-        )
-
-
-def student():
-    yield "Study", "Windows", "RankIC", "Wasserstein distance from real windows"
-    for study in "ab":
-        result = load_result(f"student-{study}")
-        for row in result["rows"][1:]:
-            distance = result["windows"][row["arm"]]["wasserstein"]
-            yield study.upper(), result["arms"][row["arm"]], f"{row['rank_ic']:.4f}", f"{distance:.3f}"
-
-
 def likelihood():
     yield "Market", "Gain over", "All days", "Without limit and unchanged days"
     for key, market in MARKETS.items():
@@ -139,6 +112,26 @@ def speed():
         costs = (f"{row[side + 'seconds']:,.4g} s, {row[side + 'gb']:.1f} GB" for side in ("", "peer_"))
         cpu = [] if is_one_cpu else [row["cpu"]]
         yield row["stage"], row["peer"], row["input"], f"**{ratio:,.{2 if ratio < 10 else 0}f}**", *costs, *cpu
+
+
+def speed_headlines():
+    """The least ratio over the sizes, beside the fastest peer."""
+    yield "Job", "Beside the fastest peer", "Times faster"
+    titles = ("Alpha158", "100 formulas", "`prepare`", "GRU epoch", "top30drop30", "Optimised", "IC and quantile")
+    rows = [row for row in load_result("speed")["rows"] if row["peer"] != "the same without"]
+    for title in titles:
+        ratios = [(row["peer_seconds"] / row["seconds"], row) for row in rows if row["stage"].startswith(title)]
+        ratio, row = min(ratios, key=lambda pair: pair[0])
+        yield row["stage"], row["peer"].partition(" (")[0], f"{ratio:,.{1 if ratio < 10 else 0}f}"
+
+
+def generator_headlines():
+    yield "Market", "Gain over GARCH-t [95%]", "Of that, the transformer's over its base [95%]"
+    for key, market in MARKETS.items():
+        gains = {
+            row["model"]: row.get("gain_on_ordinary_days") for row in load_result(f"generator-{key}")["likelihood"]
+        }
+        yield market, spell(gains["GARCH-t"]), spell(gains["untrained base"])
 
 
 def commands():

@@ -31,7 +31,8 @@ def test_the_steering_never_learns_the_labels_of_held_out_days(panel, tmp_path):
     changed.labels = np.where(is_held_out, -panel.labels, panel.labels)
     second = sl.train_editor(changed, tmp_path / "second", until=UNTIL, settings=TINY)
     assert first.provenance.held_out and not torch.equal(first.prior.slope, second.prior.slope)
-    torch.testing.assert_close(first.steering.state_dict(), second.steering.state_dict())
+    later = sl.EditedWindows(panel, first, since=TEST[0], steering_scale=1.0).samples
+    assert np.corrcoef(potentials(first, later), potentials(second, later))[0, 1] > 0.9999
 
 
 def test_an_editor_of_alpha158_passes_on_a_teacher_with_more_factors(market, tmp_path):

@@ -7,6 +7,7 @@ import torch
 from support import SMALL_EDITOR, SMALL_FORECASTER, TEST, UNTIL, rank_ic
 
 import stockloom as sl
+from stockloom.factors.training_data import TrainingData
 from stockloom.forecasters.base import Shape
 from stockloom.forecasters.fit import Forecasting, Lesson, fit_network
 from stockloom.forecasters.recipes import BACKBONES, load_recipe
@@ -104,3 +105,24 @@ def test_own_factors_go_through_every_stage_without_alpha158(market, tmp_path):
     assert rank_ic(model.rank(closes, TEST[0], factors=own[::-1]), panel) > 0.2
     with pytest.raises(sl.InputError, match="factors="):
         model.rank(closes)
+
+
+def test_the_card_names_the_inputs_that_the_scores_follow(market, tmp_path):
+    keys = market.prices[["date", "symbol"]]
+    noise = np.random.default_rng(0).normal(size=(2, len(keys)))
+    factors = keys.assign(truth=market.truth["score"], noise1=noise[0], noise2=noise[1])
+    panel = sl.prepare(market.prices, tmp_path / "panel", factors=factors, alpha158=False)
+    changes = sl.train_forecaster(panel, tmp_path / "m", backbone="ridge").card["reliance"]
+    assert list(changes) == ["truth", "noise"] and changes["truth"] > 0.8 > 0.1 > changes["noise"]
+    assert "| truth |" in (tmp_path / "m" / "README.md").read_text("utf-8")
+
+
+def test_a_relative_model_trains_less_its_universes_mean_where_a_factor_sets_that_apart(market, tmp_path):
+    keys = market.prices[["date", "symbol"]]
+    plain = sl.prepare(market.prices, tmp_path / "plain", members=market.members)
+    size = 10.0 * plain.members("core") + np.random.default_rng(0).normal(size=len(keys))
+    sized = sl.prepare(market.prices, tmp_path / "sized", members=market.members, factors=keys.assign(size=size))
+    for panel, is_apart in ((plain, False), (sized, True)):
+        data = {"settings": load_recipe("ridge").data, "until": panel.last_day(), "universe": "core"}
+        own, whole = (TrainingData(panel=panel, trains_on_all=on_all, **data).target for on_all in (False, True))
+        assert torch.allclose(own.date_means[0], whole.date_means[0]) == is_apart

@@ -103,7 +103,8 @@ def test_the_other_arms_and_an_own_module_join(panel, editor_folder):
     own = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(8 * 158, 1))
     once = sl.Arm("once", "once", "editor", edit={"num_inference_steps": 2}, edit_once=2000)
     placebo = sl.Arm("placebo", "placebo", "placebo", editor_settings=SMALL_EDITOR)
-    arms = ["editor", "source", "finetune", "pseudo", "shake", once, placebo]
+    steered = sl.Arm("editor", "editor", "editor", edit={"steering_scale": 2.5})  # as strongly as its placebo
+    arms = [steered, "source", "finetune", "pseudo", "shake", once, placebo]
     options = QUICK | {"seeds": 1, "settings": {"max_windows": 12_000}}
     result = sl.compare(panel, TEST, backbones={"mine": own}, augmenters=arms, editor=editor_folder, **options)
     assert result.table["rank_ic"].nunique() == 8 and result.table["rank_ic"].min() > 0.05

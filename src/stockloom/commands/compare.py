@@ -88,6 +88,7 @@ def compare(
     """Train each backbone on the target alone and in each other arm, and judge them on the `test` period.
 
     Args:
+        test: the first and the last day to judge on. Everything trains on the days before.
         out: a folder for the report, every run's scores and the models. A run that was cut short resumes in it.
         universe: the target, which every run is made for and tested on; by default all stocks.
         backbones: names, or your own models as in `train_forecaster`. A dict gives yours their names.
@@ -95,6 +96,7 @@ def compare(
         seeds: the runs of each backbone in each arm. With one, no arm is called better.
         since: the first day of the target's training data. The editor and its controls still see all of the past.
         editor: a trained editor. Without one, an editor is trained on the days before the test.
+        editor_preset: the preset of that editor.
         refit_every: walk forward, training everything again after this many test days.
         settings: changes to the backbones' recipes, such as `{"max_windows": 200_000, "gru.layers": 3}`.
         control_settings: changes for the control alone.
@@ -103,6 +105,7 @@ def compare(
         market: whose rules the portfolios trade under, if not the panel's.
         jumps: settles undecided jumps for the portfolios, as in `ReadOptions`. Labels stay as the panel has them.
         transfer: admit an editor of another market or label.
+        heading: the title of the report.
         strategy: fields of `Strategy`, such as `top`, `drop`, `tracking_error` and `slippage`.
 
     Returns:

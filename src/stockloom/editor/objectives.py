@@ -75,7 +75,7 @@ class Denoising(SampleObjective):
 
 
 class Examples(NamedTuple):
-    """Edits by the teacher: the code before and after (N, components), and how each was edited (N,)."""
+    """Edits by the transformer: the code before and after (N, components), and how each was edited (N,)."""
 
     noisy: torch.Tensor
     target: torch.Tensor
@@ -86,7 +86,7 @@ class Examples(NamedTuple):
 
 
 class Distillation(Objective):
-    """The student against stored edits of the teacher: half at the editor's defaults, half over all its settings."""
+    """The student against the transformer's stored edits: half at the defaults, half over all other settings."""
 
     @torch.no_grad()
     def __init__(
@@ -96,12 +96,12 @@ class Distillation(Objective):
         self.editor = editor
         self.student = student
         self.batch_size = batch_size
-        usual = editor.plan(num_inference_steps=editor.teacher_steps(editor.settings.edit.edit_step))
+        usual = editor.plan(num_inference_steps=editor.denoising_steps(editor.settings.edit.edit_step))
         chosen = torch.randperm(len(samples))[:count].to(editor.device)
         # Each piece has one plan. A GPU likes large ones, but there must be enough of them to cover every level.
         piece_size = 256 if editor.device.type == "cpu" else int(np.clip(len(chosen) // 24, 256, 2048))
         pieces = []
-        with progress("Editing with the teacher", len(chosen)) as advance:
+        with progress("Editing in several steps", len(chosen)) as advance:
             for index, indices in enumerate(chosen.split(piece_size)):
                 plan = usual if index % 2 == 0 else self._other_plan(usual, index // 2)
                 pieces.append(self._teach(samples.batch(indices), plan))
@@ -112,9 +112,9 @@ class Distillation(Objective):
         """The levels go round in sixths of the highest, and two plans in five have a random guidance."""
         sixths = 1 + index % 6
         level = self.editor.transformer.config.trained_steps * sixths // 6
-        step = max(level - level % 10, 1)  # so that ten steps of the teacher divide it
+        step = max(level - level % 10, 1)  # so that ten steps of the transformer divide it
         guidance = float(MAX_GUIDANCE * torch.rand(())) if index % 5 < 2 else usual.guidance_scale
-        steps = self.editor.teacher_steps(step)
+        steps = self.editor.denoising_steps(step)
         return replace(usual, edit_step=step, guidance_scale=guidance, num_inference_steps=steps)
 
     def _teach(self, batch: Batch, plan: Edit) -> Examples:

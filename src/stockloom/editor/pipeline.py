@@ -154,7 +154,7 @@ class FactorEditPipeline(Pushable, DiffusionPipeline):
     def generates_labels(self) -> bool:
         return bool(self.transformer.config.factors > len(self.normalizer.center))
 
-    def teacher_steps(self, edit_step: int) -> int:
+    def denoising_steps(self, edit_step: int) -> int:
         """The usual number of steps of the multi-step path, or the nearest that divides `edit_step`."""
         return nearest_step_count(edit_step, self.settings.edit.num_inference_steps)
 
@@ -180,7 +180,7 @@ class FactorEditPipeline(Pushable, DiffusionPipeline):
         if steering_scale is None:
             steering_scale = 0.0 if self.steering is None else usual.steering_scale
         if num_inference_steps is None and (self.student is None or guidance_scale > MAX_GUIDANCE):
-            num_inference_steps = self.teacher_steps(edit_step)
+            num_inference_steps = self.denoising_steps(edit_step)
         return Edit(edit_step, guidance_scale, steering_scale, num_inference_steps)
 
     def with_label_factor(self, windows: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
@@ -204,7 +204,7 @@ class FactorEditPipeline(Pushable, DiffusionPipeline):
         return self.steering(self.prior.encode(windows, self.steering.config.components))[0]
 
     def denoise(self, sample: torch.Tensor, labels: torch.Tensor, sectors: torch.Tensor, plan: Edit) -> torch.Tensor:
-        """The teacher's multi-step path, from the noise level of `plan` down to none."""
+        """The multi-step path, from the noise level of `plan` down to none."""
         size = WINDOWS_AT_ONCE.get(sample.device.type, WINDOWS_AT_ONCE["cpu"])
         pieces = []
         for part in (slice(first, first + size) for first in range(0, len(sample), size)):

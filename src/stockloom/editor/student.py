@@ -13,7 +13,7 @@ MAX_GUIDANCE = 4.0  # the student is taught guidance scales from 0 to this
 
 
 class OnePassEditor(ModelMixin, ConfigMixin):
-    """Maps a noisy code to the teacher's edit of it. It starts as the prior's own edit, which has a closed form.
+    """Maps a noisy code to the transformer's edit of it. It starts as the prior's own edit, which has a closed form.
 
     Along a component of variance λ, let z be the noisy code, σ the noise level, ω the guidance, y the label, s the
     prior's slope on the label, and k = √(λ / (λ + σ²)) the share that an edit keeps. The edited code is

@@ -155,6 +155,7 @@ class Panel(Pushable):
 
     @cached_property
     def dataset(self) -> "Dataset":
+        """The rows, as a `datasets.Dataset` that is mapped from disk."""
         from datasets import Dataset
 
         dataset = Dataset.from_file(str(self._path(DATA_FILE)))
@@ -185,6 +186,7 @@ class Panel(Pushable):
 
     @cached_property
     def labels(self) -> np.ndarray:
+        """Each row's label, which is NaN where it is not known."""
         return self._column("label") if self.label == self._stored_label else self.label.compute(self.bars)
 
     @cached_property

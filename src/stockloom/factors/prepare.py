@@ -74,12 +74,14 @@ def prepare(
 
     Args:
         members: point-in-time universes.
+        sectors: a table of symbol, sector and perhaps industry.
         benchmark: the closes of one or more indices. Without it, any indices among the prices serve.
         market: "cn", "us" or "other", where the symbols do not say.
         jumps: settles undecided jumps, as in `ReadOptions`.
         factors: one or more tables of date, symbol and your own numeric columns, each known by its date's close.
         factor_age: the days for which such a value is carried forward. By default it suits the column's spacing.
         formulas: more factors, as in `formulas`. The panel and its models store them.
+        alpha158: whether to compute Alpha158 beside those.
         label: "tradable" or "paper", over `horizon` days, by default 5; or a formula that looks at later days.
 
     Returns:

@@ -153,6 +153,9 @@ def rank(
         holdings: symbol and shares, or the `holdings` of the run before.
         cash: the account's, unless the holdings have a row of it. With it, orders are in whole lots.
         index_weights: as in `backtest`, like the fields of `Strategy` that `strategy` takes.
+
+    Returns:
+        The scores, and with holdings or cash also the orders and the holdings that result.
     """
     makes_orders = holdings is not None or cash is not None
     chosen = Strategy.of(strategy, "rank", has_index_weights=index_weights is not None)

@@ -13,7 +13,7 @@ from stockloom.metrics.ic import as_matrices, daily_ic
 
 MOST_GROUPS = 30
 ALPHA158_GROUPS = {
-    "the day's candle": "KMID KLEN KUP KLOW KSFT OPEN HIGH LOW VWAP",
+    "candle": "KMID KLEN KUP KLOW KSFT OPEN HIGH LOW VWAP",
     "trend": "ROC MA BETA RSQR RESI",
     "place in the recent range": "MAX MIN QTLU QTLD RANK RSV IMAX IMIN IMXD",
     "volatility": "STD",
