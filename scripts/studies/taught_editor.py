@@ -23,12 +23,12 @@ US_SINCE = "2014-01-01"
 SHIPPED_EDITOR = "editor-cn-2015"
 
 
-def taught_editor(work, period, universe):
-    out = work.folder / f"editor-{period}-{universe}"
+def taught_editor(work, period):
+    out = work.folder / f"editor-{period}"
     if not out.exists():
         teacher = work.forecaster("wide", period)
         panel = work.cn_panel("wide")
-        sl.train_editor(panel, out, until=day_before(period), teacher=teacher, target=universe, alpha158_only=True)
+        sl.train_editor(panel, out, until=day_before(period), teacher=teacher, alpha158_only=True)
     return out
 
 
@@ -51,7 +51,7 @@ class ChineseRun:
             universe=self.universe,
             since=f"{int(start[:4]) - 2}{start[4:]}" if self.scarce else None,
             augmenters=arms,
-            editor=taught_editor(work, self.period, self.universe),
+            editor=taught_editor(work, self.period),
             jumps="real",
             **options,
         )
@@ -72,7 +72,7 @@ class AmericanRun:
         editor = self.parent
         if self.trains:
             editor = work.folder / f"editor-us-{self.parent}"
-            sl.train_editor(panel, editor, until=US_UNTIL, target="sp500", parent=self.parent)
+            sl.train_editor(panel, editor, until=US_UNTIL, parent=self.parent)
         options |= {"universe": "sp500", "since": US_SINCE, "transfer": not self.trains, "jumps": "real"}
         sl.compare(panel, US_TEST, out, augmenters=["editor"], editor=editor, **options)
 

@@ -76,9 +76,13 @@ def test_the_regression_finds_known_weights_with_an_honest_error():
     for seed in range(60):
         own, teacher, noise = np.random.default_rng(seed).normal(size=(3, len(days)))
         found.append(regress(own, teacher + days, 0.5 * own + 0.2 * teacher + noise, days, block=10))
-    weights = np.array([(each.own, each.teacher) for each in found])
+    weights = np.array([(each.own_weight, each.weight.value) for each in found])
     assert weights.mean(0) == pytest.approx([0.5, 0.2], abs=0.005)
-    assert np.mean([each.error for each in found]) == pytest.approx(weights[:, 1].std(), rel=0.25)
+    for name in ("skill", "weight"):
+        values, errors = np.array([getattr(each, name) for each in found]).T
+        assert errors.mean() == pytest.approx(values.std(), rel=0.25)
+    # This teacher has skill, but less than the target's own model, so it gets only its share.
+    assert np.mean([each.steering(most=2.5) for each in found]) == pytest.approx(0.2 / 0.5, abs=0.04)
 
 
 def test_a_teacher_earns_steering_only_where_it_adds_something(editor, panel):

@@ -4,15 +4,21 @@ import torch
 from support import SMALL_EDITOR, TEST, UNTIL
 
 import stockloom as sl
-from stockloom.editor.teaching import as_stretches, clear_of, held_out_days
+from stockloom.editor.teaching import (
+    as_stretches,
+    centred_scores,
+    clear_of,
+    held_out_days,
+    linear_teacher,
+    some_windows,
+)
 
 TINY = SMALL_EDITOR | {"max_windows": 256, "distil_windows": 256}
 EARLIER = "2016-03-31"
 
 
-def potentials(editor, samples):
-    with torch.no_grad():
-        return editor.potential(samples.batch(torch.arange(len(samples))).windows).numpy()
+def passed_on(editor, samples):
+    return centred_scores(linear_teacher(editor, some_windows(samples)), samples)
 
 
 def test_held_out_days_share_no_return_with_the_teachers():
@@ -32,7 +38,7 @@ def test_the_steering_never_learns_the_labels_of_held_out_days(panel, tmp_path):
     second = sl.train_editor(changed, tmp_path / "second", until=UNTIL, settings=TINY)
     assert first.provenance.held_out and not torch.equal(first.prior.slope, second.prior.slope)
     later = sl.EditedWindows(panel, first, since=TEST[0], steering_scale=1.0).samples
-    assert np.corrcoef(potentials(first, later), potentials(second, later))[0, 1] > 0.9999
+    assert np.corrcoef(passed_on(first, later), passed_on(second, later))[0, 1] > 0.9999
 
 
 def test_an_editor_of_alpha158_passes_on_a_teacher_with_more_factors(market, tmp_path):
@@ -44,7 +50,7 @@ def test_an_editor_of_alpha158_passes_on_a_teacher_with_more_factors(market, tmp
     editor = sl.train_editor(wide, tmp_path / "e", until=EARLIER, **options)
     assert len(editor.factor_names) == 158 and editor.last_day == UNTIL and not editor.provenance.held_out
     later = sl.EditedWindows(wide, editor, "core", since=TEST[0], steering_scale=1.0).samples
-    assert np.corrcoef(potentials(editor, later), teacher.teach(wide, later.rows))[0, 1] > 0.6
+    assert np.corrcoef(passed_on(editor, later), teacher.teach(wide, later.rows))[0, 1] > 0.6
     with pytest.raises(sl.InputError, match="has seen"):
         sl.compare(wide, ("2016-04-01", UNTIL), editor=editor)
     late_teacher = sl.Arm("pseudo", "pseudo", "pseudo", edit={"teacher": str(tmp_path / "t")})
@@ -60,7 +66,7 @@ def test_fine_tuning_keeps_what_the_parent_knew(panel, editor, editor_folder, tm
     assert torch.equal(child.normalizer.center, editor.normalizer.center)
     assert not torch.equal(child.transformer.out.weight, editor.transformer.out.weight)
     later = sl.EditedWindows(panel, editor, since=TEST[0], steering_scale=1.0).samples
-    assert np.corrcoef(potentials(child, later), potentials(editor, later))[0, 1] > 0.8
+    assert np.corrcoef(passed_on(child, later), passed_on(editor, later))[0, 1] > 0.8
 
 
 def test_an_option_with_no_effect_is_refused(panel, editor_folder, forecaster_folder, tmp_path):

@@ -1,57 +1,74 @@
 """How much steering an editor has earned on a target, judged on days whose labels its teacher never saw.
 
-After steering by s, a forecaster learns what it would have learned alone, plus s times the teacher's score. So the
-label is regressed on both, with a ridge model for the first, and s is the ratio of the two weights. The teacher's
-weight first loses one standard error, so that a teacher that adds nothing is mostly given none.
+A teacher with skill beyond noise, and most of that of a ridge model of the target, gets all the steering.
+A year of days cannot show more than that. Any other teacher gets only what it surely adds: after steering by s, a
+forecaster learns its own score plus s times the teacher's, so the label is regressed on both, and s is the ratio of
+the two weights once the teacher's has lost a standard error.
 """
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 import torch
 
 from stockloom.editor.pipeline import FactorEditPipeline
+from stockloom.editor.teaching import linear_teacher, some_windows
 from stockloom.factors.panel import Panel
 from stockloom.factors.windows import Samples
 from stockloom.ridge import last_day_and_mean, ridge_weights
 
 MIN_HELD_OUT_DAYS = 30
 FOLDS = 5
+BEYOND_NOISE = 2  # standard errors
+LEAST_SKILL = 2 / 3  # of the ridge model's: a teacher's linear part is only some of what it knows
 MOST_WINDOWS = 100_000  # both to fit the ridge model and to judge the teacher
 RIDGE_PENALTY = 0.1
 LEAST_OWN_WEIGHT = 0.2  # a smaller one is mostly noise, and would give any teacher full steering
 
 
-@dataclass(frozen=True)
-class TeachersWorth:
-    """The weights of the label's regression on the target's own ridge model and on the teacher, over `days`."""
-
-    days: int
-    own: float
-    teacher: float
+class Measured(NamedTuple):
+    value: float
     error: float
 
-    @property
-    def steering(self) -> float:
-        return max(self.teacher - self.error, 0) / max(self.own, LEAST_OWN_WEIGHT)
+
+@dataclass(frozen=True)
+class TeachersWorth:
+    """
+    Attributes:
+        days: how many days it was judged on.
+        skill: the correlation of the teacher's scores with the labels. `own_skill` is the ridge model's.
+        weight: the teacher's, in the label's regression on both. `own_weight` is the ridge model's.
+    """
+
+    days: int
+    skill: Measured
+    own_skill: float
+    weight: Measured
+    own_weight: float
+
+    def steering(self, most: float) -> float:
+        if self.skill.value > max(BEYOND_NOISE * self.skill.error, LEAST_SKILL * self.own_skill):
+            return most
+        return min(max(self.weight.value - self.weight.error, 0) / max(self.own_weight, LEAST_OWN_WEIGHT), most)
 
 
 def _features_and_scores(
     editor: FactorEditPipeline, samples: Samples, columns: torch.Tensor | None
 ) -> tuple[torch.Tensor, np.ndarray]:
-    """The teacher's score f is estimated from the potential φ, by Cov(φ, f) = E[∇φᵀ Λ ∇φ]."""
+    """The teacher is judged by its linear part, which is what a ridge model can be compared with."""
+
+    def known(windows: torch.Tensor) -> torch.Tensor:
+        return windows if columns is None else windows[..., columns.to(windows.device)]
+
+    teacher = linear_teacher(editor, known(some_windows(samples)))
     features = []
-    potentials = []
-    covariance = 0.0
+    scores = []
     for batch in samples.batches(4096, editor.device):
-        known = batch.windows if columns is None else batch.windows[..., columns]
-        potential, gradient = editor.steering(editor.prior.encode(known, editor.steering.config.components))
         features.append(last_day_and_mean(batch.windows).cpu())
-        potentials.append(potential.cpu())
-        covariance += float((gradient.square() * editor.prior.variances[: gradient.shape[1]]).sum()) / len(samples)
-    scores = torch.cat(potentials).numpy()
-    return torch.cat(features), scores * covariance / (scores.var() + 1e-12)
+        scores.append(teacher(known(batch.windows)).cpu())
+    return torch.cat(features), torch.cat(scores).numpy()
 
 
 def _own_scores(target: Samples, judged: Samples, features: torch.Tensor) -> np.ndarray:
@@ -77,8 +94,19 @@ def regress(own: np.ndarray, teacher: np.ndarray, labels: np.ndarray, days: np.n
     inverse = np.linalg.pinv(inputs.T @ inputs)
     weights = inverse @ inputs.T @ centred[:, 2]
     influence = (inputs @ inverse[1]) * (centred[:, 2] - inputs @ weights)
-    error = np.linalg.norm(np.bincount(days // block, influence))
-    return TeachersWorth(len(np.unique(days)), float(weights[0]), float(weights[1]), float(error))
+    standard = centred / (centred.std(0) + 1e-12)
+    own_products, products = (standard[:, :2] * standard[:, 2:]).T
+
+    def error_of(parts: np.ndarray) -> float:
+        return float(np.linalg.norm(np.bincount(days // block, parts)))
+
+    return TeachersWorth(
+        days=len(np.unique(days)),
+        skill=Measured(float(products.mean()), error_of(products - products.mean()) / len(products)),
+        own_skill=float(own_products.mean()),
+        weight=Measured(float(weights[1]), error_of(influence)),
+        own_weight=float(weights[0]),
+    )
 
 
 @torch.no_grad()

@@ -126,7 +126,7 @@ class FreshEdits(Augmenter):
         if scale and settings.steering_scale is None:
             edits.worth = None if on_trust else teachers_worth(editor, panel, target, edits.columns)
             if edits.worth is not None:
-                scale = min(scale, edits.worth.steering)
+                scale = edits.worth.steering(most=scale)
             scarcity = editor.provenance.samples / len(target) / SCARCE_RATIO
             scale *= min(max(scarcity, 1), MOST_EXTRA_STEERING)
             edits.plan = replace(edits.plan, steering_scale=round(scale, 2))

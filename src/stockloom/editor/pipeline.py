@@ -199,10 +199,6 @@ class FactorEditPipeline(Pushable, DiffusionPipeline):
         _, gradient = self.steering(code)
         return gradient * self.prior.variances[: code.shape[1]] * (plan.steering_scale * labels[:, None])
 
-    def potential(self, windows: torch.Tensor) -> torch.Tensor:
-        """The potential (B,) that steering moves windows along. It rises with the teacher's score."""
-        return self.steering(self.prior.encode(windows, self.steering.config.components))[0]
-
     def denoise(self, sample: torch.Tensor, labels: torch.Tensor, sectors: torch.Tensor, plan: Edit) -> torch.Tensor:
         """The multi-step path, from the noise level of `plan` down to none."""
         size = WINDOWS_AT_ONCE.get(sample.device.type, WINDOWS_AT_ONCE["cpu"])

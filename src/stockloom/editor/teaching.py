@@ -14,10 +14,12 @@ from stockloom.editor.pipeline import FactorEditPipeline
 from stockloom.factors.panel import Panel
 from stockloom.factors.provenance import Provenance
 from stockloom.factors.windows import Samples
-from stockloom.hardware import current_hardware
+from stockloom.hardware import current_hardware, seeded
 
 HELD_OUT_DAYS = 30  # in a row
 HELD_OUT_EVERY = 7  # one such stretch in so many
+SOME_WINDOWS = 8192
+Score = Callable[[torch.Tensor], torch.Tensor]  # from windows (B, days, factors) to (B,)
 
 
 class Teacher(Protocol):
@@ -77,7 +79,7 @@ def as_stretches(days: np.ndarray, calendar: np.ndarray) -> list[tuple[str, str]
 
 
 @torch.no_grad()
-def centred_scores(score: Callable[[torch.Tensor], torch.Tensor], samples: Samples) -> np.ndarray:
+def centred_scores(score: Score, samples: Samples) -> np.ndarray:
     """`score` of each window, less its day's mean: a label is a rank within its day, so no mean can be learned."""
     hardware = current_hardware()
     with hardware.autocast():
@@ -86,25 +88,42 @@ def centred_scores(score: Callable[[torch.Tensor], torch.Tensor], samples: Sampl
     return (scores - scores.groupby(samples.days).transform("mean")).to_numpy()
 
 
+@torch.no_grad()
+def linear_teacher(editor: FactorEditPipeline, windows: torch.Tensor) -> Score:
+    """The linear part of what an editor passes on to stocks like those of `windows`.
+
+    By the steering's own equation, the mean of ∇φ over edits is the regression of the teacher's score on the code.
+    """
+    components = editor.steering.config.components
+    with seeded(0):
+        edits = editor(windows, steering_scale=0.0).windows
+    slope = editor.steering(editor.prior.encode(edits, components))[1].mean(0)
+    return lambda others: editor.prior.encode(others, components) @ slope
+
+
+def some_windows(samples: Samples) -> torch.Tensor:
+    return next(samples.batches(SOME_WINDOWS, limit=SOME_WINDOWS)).windows
+
+
 class Scorer(nn.Module):
     """An editor's own teacher: a network, plus any share of a parent's score that it has inherited."""
 
     def __init__(self, network: nn.Module) -> None:
         super().__init__()
         self.network = network
-        self.parent: FactorEditPipeline | None = None
+        self.inherited: Score | None = None
         self.share = 0.0
 
     def inherit(self, parent: FactorEditPipeline, samples: Samples) -> None:
         """Take as much of the parent's score as holds on these samples: the label's slope on it, from 0 to 1."""
-        scores = centred_scores(parent.potential, samples)
-        self.parent = parent
+        self.inherited = linear_teacher(parent, some_windows(samples))
+        scores = centred_scores(self.inherited, samples)
         self.share = float(np.clip(scores @ samples.labels.cpu().numpy() / (scores @ scores + 1e-9), 0, 1))
 
     def forward(self, windows: torch.Tensor) -> torch.Tensor:
         scores = self.network(windows)[:, 0].float()
-        if self.parent is None:
+        if self.inherited is None:
             return scores
         with torch.no_grad():
-            inherited = self.share * self.parent.potential(windows)
+            inherited = self.share * self.inherited(windows)
         return scores + inherited - inherited.mean()

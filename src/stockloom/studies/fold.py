@@ -8,7 +8,6 @@ from typing import Any, TypeVar
 from stockloom.claims import in_turn
 from stockloom.editor.pipeline import FactorEditPipeline
 from stockloom.editor.settings import EditorSettings
-from stockloom.editor.teaching import Origin
 from stockloom.editor.train import fit_editor
 from stockloom.factors.training_data import TrainingData, training_rows
 from stockloom.forecasters.fit import Lesson
@@ -74,6 +73,5 @@ class Fold:
                     )
                 if request.placebo:
                     samples = samples.with_shuffled_labels(0)
-                origin = Origin(target=data.universe if request.universe is None else None)
-                fit_editor(data, samples, request.settings, 0, Workspace(scratch), origin).model.save_pretrained(saved)
+                fit_editor(data, samples, request.settings, 0, Workspace(scratch)).model.save_pretrained(saved)
         return FactorEditPipeline.from_pretrained(saved, device=current_hardware().device)
