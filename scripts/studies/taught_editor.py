@@ -40,7 +40,7 @@ class ChineseRun:
 
     def compare(self, work, out, **options):
         arms = ["editor"]
-        if self.universe == "csi300":
+        if self.universe == "csi300" and not self.scarce:
             teacher = {"teacher": work.forecaster("wide", self.period), "teacher_panel": str(work.cn_panel("wide"))}
             arms.append(sl.Arm("pseudo", "pseudo-labels from the same teacher", "pseudo", edit=teacher))
         start = PERIODS[self.period][0]

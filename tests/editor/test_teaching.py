@@ -46,7 +46,7 @@ def test_an_editor_of_alpha158_passes_on_a_teacher_with_more_factors(market, tmp
     wide = sl.prepare(market.prices, tmp_path / "wide", members=market.members, formulas=formulas)
     teacher = sl.train_forecaster(wide, tmp_path / "t", until=UNTIL, backbone="ridge")
     settings = TINY | {"steering_windows": 100_000}
-    options = {"teacher": tmp_path / "t", "target": "core", "alpha158_only": True, "settings": settings}
+    options = {"teacher": tmp_path / "t", "alpha158_only": True, "settings": settings}
     editor = sl.train_editor(wide, tmp_path / "e", until=EARLIER, **options)
     assert len(editor.factor_names) == 158 and editor.last_day == UNTIL and not editor.provenance.held_out
     later = sl.EditedWindows(wide, editor, "core", since=TEST[0], steering_scale=1.0).samples
@@ -75,7 +75,6 @@ def test_an_option_with_no_effect_is_refused(panel, editor_folder, forecaster_fo
         ({"parent": editor_folder, "alpha158_only": True}, "parent's factors"),
         ({"teacher": forecaster_folder, "preset": "paper"}, "is for the steering"),
         ({"transfer": True}, "admits a teacher"),
-        ({"target": "nowhere"}, "Unknown universe"),
     ):
         with pytest.raises(sl.InputError, match=message):
             sl.train_editor(panel, tmp_path / "e", **options)

@@ -34,7 +34,6 @@ def editor(
     until: shared.Until = None,
     preset: Annotated[str | None, Option(help="default, quick, thorough or paper.")] = None,
     universe: shared.Universe = None,
-    target: Annotated[str | None, Option(help="The universe whose forecasters it will serve.")] = None,
     teacher: Annotated[str | None, Option(metavar="MODEL", help="The forecaster whose scores it passes on.")] = None,
     parent: Annotated[
         str | None, Option("--from", metavar="MODEL", help="Fine-tune this, such as editor-cn-2015.")
@@ -50,7 +49,7 @@ def editor(
 ) -> None:
     """Train a diffusion editor of factor windows."""
     trained = sl.train_editor(
-        panel, out, until=until, preset=preset, universe=universe, target=target, teacher=teacher, parent=parent,
+        panel, out, until=until, preset=preset, universe=universe, teacher=teacher, parent=parent,
         alpha158_only=alpha158_only, transfer=transfer, seed=seed, settings=shared.settings(settings),
         overwrite=overwrite,
     )  # fmt: skip

@@ -5,7 +5,7 @@ from pathlib import Path
 from stockloom.augmenters.edits import require_fit
 from stockloom.dates import Day
 from stockloom.editor.pipeline import FactorEditPipeline, load_editor
-from stockloom.editor.settings import EditorSettings, editor_settings, fine_tuning_settings
+from stockloom.editor.settings import editor_settings, fine_tuning_settings
 from stockloom.editor.teaching import Origin
 from stockloom.editor.train import fit_editor
 from stockloom.errors import InputError
@@ -19,11 +19,6 @@ from stockloom.outputs import OutputFolder, PathLike
 from stockloom.settings import Overrides
 from stockloom.training.objective import require_seed
 from stockloom.training.runs import run_identity, train_and_save
-
-
-def _require_steering(settings: EditorSettings, **options: object) -> None:
-    for name in (name for name, value in options.items() if value is not None and not settings.edit.steering_scale):
-        raise InputError(f"`--{name}` is for the steering, but this editor would be trained without any.")
 
 
 def _factor_names(panel: Panel, parent: FactorEditPipeline | None, alpha158_only: bool) -> list[str]:
@@ -45,7 +40,6 @@ def train_editor(
     until: Day | None = None,
     preset: str | None = None,
     universe: str | None = None,
-    target: str | None = None,
     teacher: PathLike | Forecaster | None = None,
     parent: PathLike | FactorEditPipeline | None = None,
     alpha158_only: bool = False,
@@ -62,7 +56,6 @@ def train_editor(
         until: the last day that it may see, labels included. By default that is the panel's last.
         preset: a table of `hub_configs/editor.toml`.
         universe: the stocks to learn from; by default all.
-        target: the universe whose forecasters it will serve. Its steering is fitted on those stocks.
         teacher: the forecaster whose scores its steering passes on. By default it trains a small one of its own.
         parent: an editor to fine-tune, which may be of another market or label. Its factors and sizes are kept.
         alpha158_only: edit Alpha158 alone, though the panel and the teacher have more factors.
@@ -75,7 +68,6 @@ def train_editor(
     """
     require_seed(seed)
     panel = load_panel(panel)
-    panel.members(target)
     start = None if parent is None else load_editor(parent).to(current_hardware().device)
     factor_names = _factor_names(panel, start, alpha158_only)
     if start is None:
@@ -83,7 +75,8 @@ def train_editor(
     else:
         chosen = fine_tuning_settings(start.settings, preset, settings)
         require_fit(start, panel, chosen.data.window_days, transfer=True)
-    _require_steering(chosen, teacher=teacher, target=target)
+    if teacher is not None and not chosen.edit.steering_scale:
+        raise InputError("`--teacher` is for the steering, but this editor would be trained without any.")
     forecaster = teacher if teacher is None or isinstance(teacher, Forecaster) else Forecaster.from_pretrained(teacher)
     if forecaster is not None:
         forecaster.require_panel(panel, transfer)
@@ -100,9 +93,9 @@ def train_editor(
         fixed_sectors=None if start is None else start.sector_names,
     )
     parent_name = Path(parent).name if isinstance(parent, str | Path) else None
-    origin = Origin(teacher=forecaster, parent=start, parent_name=parent_name, target=target)
+    origin = Origin(teacher=forecaster, parent=start, parent_name=parent_name)
     sources = [editor_digest(start), None if forecaster is None else forecaster.digest()]
-    run = run_identity(panel.identity(), data.until, universe, target, factor_names, chosen, seed, sources)
+    run = run_identity(panel.identity(), data.until, universe, factor_names, chosen, seed, sources)
     folder = OutputFolder(out, overwrite, run, kind="editor", inputs=[panel, teacher, parent])
     return train_and_save(
         folder,

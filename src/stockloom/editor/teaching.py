@@ -37,13 +37,11 @@ class Origin:
     Attributes:
         teacher: whose scores it passes on. Without one, it trains a small scorer of its own.
         parent: the editor that it is fine-tuned from, which its card calls `parent_name`.
-        target: the universe that its steering is fitted for; by default all the stocks that it learns from.
     """
 
     teacher: Teacher | None = None
     parent: FactorEditPipeline | None = None
     parent_name: str | None = None
-    target: str | None = None
 
     def last_day(self, until: np.datetime64) -> np.datetime64:
         models = [model for model in (self.teacher, self.parent) if model is not None]
@@ -51,11 +49,10 @@ class Origin:
 
     def describe_teacher(self) -> str:
         """For the card."""
-        stocks = "all its stocks" if self.target is None else f"the stocks of `{self.target}`"
         if self.teacher is None:
-            return f"a small scorer of its own, for {stocks}"
+            return "a small scorer of its own"
         taught = self.teacher.provenance
-        return f"a forecaster of {taught.samples:,} windows until {taught.last_day}, for {stocks}"
+        return f"a forecaster of {taught.samples:,} windows until {taught.last_day}"
 
 
 FROM_NOTHING = Origin()

@@ -23,7 +23,6 @@ from stockloom.editor.teaching import (
     held_out_days,
 )
 from stockloom.editor.transformer import FactorDiT
-from stockloom.errors import InputError
 from stockloom.factors.normalizer import RobustNormalizer
 from stockloom.factors.provenance import Provenance, describe_data
 from stockloom.factors.training_data import TrainingData
@@ -156,33 +155,28 @@ class _Stages:
         self._train("scorer", Scoring(scorer, taught, STEERING_BATCH), steps, learning_rate=1e-3, weight_decay=decay)
         return scorer
 
-    def _scorer_of_teacher(self, editor: FactorEditPipeline, teacher: Teacher, target: Samples) -> Scorer:
+    def _scorer_of_teacher(self, editor: FactorEditPipeline, teacher: Teacher) -> Scorer:
         """A copy of the teacher that needs only the editor's factors of one stock, so that it can score edits."""
         budget = self.settings.steering.steering_windows
-        taught = target.every_nth_day(1 + PASSES * len(target) // budget)  # a teacher may compare a day's stocks
+        step = 1 + PASSES * len(self.samples) // budget
+        taught = self.samples.every_nth_day(step)  # whole days, since a teacher may compare a day's stocks
         taught = taught.with_labels(teacher.teach(self.data.panel, taught.rows))
         scorer = self._new_scorer(editor)
         steps = self._steps_for(budget, STEERING_BATCH)
         self._train("scorer", Scoring(scorer, taught, STEERING_BATCH), steps, learning_rate=2e-3, weight_decay=0.05)
         return scorer
 
-    def _target(self) -> Samples:
-        is_target = self.data.panel.members(self.origin.target)[self.samples.rows]
-        if not is_target.any():
-            raise InputError(f"The editor learns from no stock of its target, '{self.origin.target}'.")
-        return self.samples.subset(is_target)
-
     def add_steering(self, editor: FactorEditPipeline) -> None:
         own = self.settings.steering
         teacher = self.origin.teacher
-        target = self._target()
         self.held_out = self._days_to_hold_out()
-        scorer = self._scorer_of_labels(editor) if teacher is None else self._scorer_of_teacher(editor, teacher, target)
+        scorer = self._scorer_of_labels(editor) if teacher is None else self._scorer_of_teacher(editor, teacher)
         least_steps = min(MIN_STEERING_STEPS, own.steering_windows // STEERING_BATCH)
         steps = max(self._steps_for(own.steering_windows, STEERING_BATCH), least_steps)
+        edits = steps * STEERING_BATCH // PASSES
         with seeded(self.seed, 4), current_hardware().autocast():
             steering = LabelSteering(self._student_components(editor), own.steering_width)
-            transport = Transport(editor, steering, scorer, target, steps * STEERING_BATCH // PASSES, STEERING_BATCH)
+            transport = Transport(editor, steering, scorer, self.samples, edits, STEERING_BATCH)
         self._train("steering", transport, steps, learning_rate=2e-3, weight_decay=0.01)
         editor.register_modules(steering=steering)
 
