@@ -23,6 +23,7 @@ from generator_report import training_prices
 from panels import SHIPPED_FOR_THE_PAPER, Work
 from records import RESULTS, load_result
 
+FROM_TRAINING = ("Denoising loss", "Training loss", "Squared error", "The same for")  # other results are made anew
 CN_SOURCE = (
     "A-share prices come from a public Qlib dump that states no licence, and lack stocks that were later delisted."
 )
@@ -97,7 +98,7 @@ def main():
     trained = shipped if arguments.card_only else arguments.work / arguments.name
     model, results, evaluation = BUILDERS[arguments.name](arguments.data, arguments.work, trained)
     facts = read_manifest(trained)["facts"]
-    trained_results = {name: value for name, value in facts["results"].items() if ": " not in name}
+    trained_results = {name: value for name, value in facts["results"].items() if name.startswith(FROM_TRAINING)}
     facts |= {
         "name": arguments.name,
         "license": "apache-2.0",

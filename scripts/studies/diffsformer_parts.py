@@ -94,7 +94,6 @@ ONE_PASS = {"epochs": 1.0}  # the best of SCARCE_GRID for the MLP
 LONG_SOURCE = Arm("source-long", "all stocks, 3M windows", "source", settings={"max_windows": 3_000_000})
 
 TABLES = {
-    **development("defaults", Part(FIRST, ["noise", "editor", "source"])),
     **development(
         "tuning",
         Part(BY_DATE, GRID, 1),
