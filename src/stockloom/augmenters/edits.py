@@ -191,10 +191,7 @@ def with_editors_window(editor: FactorEditPipeline | None, settings: Overrides |
 
 def require_fit(editor: FactorEditPipeline, panel: Panel, window_days: int, transfer: bool) -> None:
     """Refuse an editor that was not made for this panel. `transfer` admits one of another market or label."""
-    editor.provenance.require_factors(panel, editor.factor_names)
-    if not transfer:
-        editor.provenance.require_market(panel.bars)
-        editor.provenance.require_label(panel)
+    editor.provenance.require_panel(panel, editor.factor_names, transfer)
     if editor.window != window_days:
         raise InputError(
             f"The editor takes windows of {editor.window} days, not {window_days}. "

@@ -117,6 +117,13 @@ class Provenance(BaseModel):
                     f"{offset:.15g}. Train one on this panel, or rank from the prices and `--factors`."
                 )
 
+    def require_panel(self, panel: Panel, names: list[str], transfer: bool) -> None:
+        """Refuse a panel that a model of the factors `names` cannot take. `transfer` admits any market or label."""
+        self.require_factors(panel, names)
+        if not transfer:
+            self.require_market(panel.bars)
+            self.require_label(panel)
+
     def require_fields(self, supplied: list[str]) -> None:
         if supplied != self.supplied_fields:
             raise InputError(

@@ -290,10 +290,7 @@ class Forecaster(Pushable, ModelHubMixin):  # type: ignore[misc]  # pushes are p
 
     def require_panel(self, panel: Panel, transfer: bool) -> None:
         """Refuse a panel that `teach` cannot be used on. `transfer` admits one of another market or label."""
-        self.provenance.require_factors(panel, self.normalizer.factor_names)
-        if not transfer:
-            self.provenance.require_market(panel.bars)
-            self.provenance.require_label(panel)
+        self.provenance.require_panel(panel, self.normalizer.factor_names, transfer)
 
     def teach(self, panel: Panel, rows: np.ndarray) -> np.ndarray:
         """Scores of the panel's sorted `rows`, less each day's mean, for another model to learn from.
