@@ -115,9 +115,15 @@ def test_every_format_still_opens_and_gives_the_same_outputs(kind, version):
     assert outputs_of(kind, folder / kind) == pytest.approx(expected, abs=1e-3)
 
 
-def test_a_generator_with_a_step_for_each_day_gives_the_same_outputs():
-    expected = json.loads((FIXTURES / "format-2" / "outputs.json").read_text())["generator-of-days"]
-    assert outputs_of("generator", FIXTURES / "format-2" / "generator-of-days") == pytest.approx(expected, abs=1e-3)
+@pytest.mark.parametrize("name", ["generator-of-days", "forecaster-of-formulas", "editor-with-teacher"])
+def test_the_models_that_format_2_added_give_the_same_outputs(name):
+    expected = json.loads((FIXTURES / "format-2" / "outputs.json").read_text())[name]
+    assert outputs_of(name.partition("-")[0], FIXTURES / "format-2" / name) == pytest.approx(expected, abs=1e-3)
+
+
+def test_a_saved_editor_knows_which_days_were_kept_from_its_teacher():
+    provenance = sl.FactorEditPipeline.from_pretrained(FIXTURES / "format-2" / "editor-with-teacher").provenance
+    assert provenance.held_out[0][0] == "2015-07-01" and provenance.inherited_markets == ["other"]
 
 
 @pytest.mark.parametrize("kind", KINDS)

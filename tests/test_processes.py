@@ -10,9 +10,12 @@ import torch
 from launched import study
 from support import ROOT, SMALL_EDITOR, SMALL_FORECASTER, SMALL_GENERATOR, as_options
 
+import stockloom as sl
 from stockloom.errors import InputError
+from stockloom.forecasters.fit import Forecasting
 from stockloom.hardware import current_hardware
 from stockloom.training.loop import SEGMENT
+from stockloom.training.steppers import Stepper
 
 ENVIRONMENT = {
     "ACCELERATE_USE_CPU": "1",
@@ -81,6 +84,28 @@ def test_two_machines_share_their_work_and_resume_after_one_is_killed(panel, mar
     assert set(in_study["trained"]) - {"Forecasting"} == set(first["trained"]["editor"])
     assert len(list((tmp_path / "study.partial").rglob("*.parquet"))) == 5
     pd.testing.assert_frame_equal(study(panel, tmp_path / "study").daily, study(panel).daily)
+
+
+def test_one_process_of_a_launch_can_prepare_a_panel_alone(market, tmp_path, monkeypatch):
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    monkeypatch.setenv("RANK", "1")
+    monkeypatch.setattr("stockloom.processes._gather", lambda _: pytest.fail("it waited for the others"))
+    assert len(sl.prepare(market.prices[:2000], tmp_path / "panel")) == 2000
+
+
+@pytest.mark.parametrize(("backbone", "share"), [("mlp", 0.5), ("gat", 1.0)])
+def test_processes_divide_a_batch_unless_its_stocks_are_seen_together(backbone, share, panel, monkeypatch):
+    shares = set()
+    forward = Forecasting.forward
+
+    def watched(self, indices):
+        shares.add(len(indices) / self.batch_size)
+        return forward(self, indices)
+
+    monkeypatch.setattr(Forecasting, "forward", watched)
+    monkeypatch.setattr(Stepper, "count", 2)
+    sl.train_forecaster(panel, backbone=backbone, settings={"max_windows": 200, "width": 8})
+    assert shares == {share}
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="a GPU has fp16")

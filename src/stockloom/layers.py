@@ -36,13 +36,18 @@ def fast_noise(like: torch.Tensor) -> torch.Tensor:
     return pool.unfold(0, width, 1)[torch.randint(1 << 15, (len(like),))].view_as(like).to(like.device)
 
 
-def moments_with_label(batches: Iterable[tuple[torch.Tensor, torch.Tensor]]) -> tuple[torch.Tensor, torch.Tensor]:
-    """The mean and the covariance of features (B, size) with their labels (B,) as one more, last, feature."""
+def summed_products(batches: Iterable[tuple[torch.Tensor, torch.Tensor]]) -> torch.Tensor:
+    """Sums of the products of every two of: the features (B, size), their label (B,) and 1. Those of parts add up."""
     sums = torch.zeros((), dtype=torch.float64)
     for features, labels in batches:
         rows = torch.cat([features, labels[:, None], torch.ones_like(labels[:, None])], 1)
         with torch.autocast(rows.device.type, enabled=False):
             sums = sums + (rows.T @ rows).cpu().double()  # on the host, since MPS has no float64
+    return sums
+
+
+def moments_with_label(sums: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """The mean and the covariance, from `summed_products`, with the label as one more, last, feature."""
     moments = sums / sums[-1, -1]
     mean = moments[-1, :-1]
     return mean, moments[:-1, :-1] - mean.outer(mean)

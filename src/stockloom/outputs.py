@@ -200,26 +200,30 @@ class OutputFolder:
     @contextmanager
     def writing(self) -> Iterator[Path]:
         """Yield the partial folder. The caller writes a manifest into it; `SCRATCH` is dropped at the end."""
-        main = is_main_process()
-        with ExitStack() as claim:
-            with refusing_together():
-                if main:
-                    claim.enter_context(claimed(self.out))
-                    if self._check_earlier_result():  # another run may have ended since this one began
-                        raise InputError(f"Another run has just written this very result to {self.out}.")
-                    self._open()
+        with claimed(self.out):
+            if self._check_earlier_result():  # another run may have ended since this one began
+                raise InputError(f"Another run has just written this very result to {self.out}.")
+            self._open()
             try:
-                with refusing_together():
-                    if not main:
-                        self._require_shared()
                 yield self.partial
             except BaseException:
-                if main and not self._can_resume():
+                if not self._can_resume():
                     self._discard()
                 raise
+            self._publish()
+
+    @contextmanager
+    def writing_together(self) -> Iterator[Path]:
+        """`writing`, for all the processes of a launch. The first opens the folder, and publishes it after the last."""
+        with ExitStack() as first_process:
+            with refusing_together():
+                if is_main_process():
+                    first_process.enter_context(self.writing())
+            with refusing_together():
+                if not is_main_process():
+                    self._require_shared()
+            yield self.partial
             wait_for_everyone()
-            if main:
-                self._publish()
         wait_for_everyone()
 
     def _require_shared(self) -> None:

@@ -1,7 +1,5 @@
 """Ridge regression on windows."""
 
-from collections.abc import Iterable
-
 import torch
 
 from stockloom.layers import moments_with_label
@@ -12,10 +10,8 @@ def last_day_and_mean(windows: torch.Tensor) -> torch.Tensor:
     return torch.cat([windows[:, -1].float(), windows.float().mean(1)], 1)
 
 
-def ridge_weights(
-    batches: Iterable[tuple[torch.Tensor, torch.Tensor]], penalty: float
-) -> tuple[torch.Tensor, torch.Tensor]:
-    """The weights and the bias, from batches of features and labels."""
-    mean, covariance = moments_with_label(batches)
+def ridge_weights(sums: torch.Tensor, penalty: float) -> tuple[torch.Tensor, torch.Tensor]:
+    """The weights and the bias, from the `summed_products` of features and labels."""
+    mean, covariance = moments_with_label(sums)
     weights = torch.linalg.solve(covariance[:-1, :-1] + penalty * torch.eye(len(mean) - 1), covariance[:-1, -1])
     return weights, mean[-1] - weights @ mean[:-1]

@@ -79,10 +79,18 @@ def test_the_regression_finds_known_weights_with_an_honest_error():
     weights = np.array([(each.own_weight, each.weight.value) for each in found])
     assert weights.mean(0) == pytest.approx([0.5, 0.2], abs=0.005)
     for name in ("skill", "weight"):
-        values, errors = np.array([getattr(each, name) for each in found]).T
+        values, errors, _ = np.array([getattr(each, name) for each in found]).T
         assert errors.mean() == pytest.approx(values.std(), rel=0.25)
     # This teacher has skill, but less than the target's own model, so it gets only its share.
     assert np.mean([each.steering(most=2.5) for each in found]) == pytest.approx(0.2 / 0.5, abs=0.04)
+
+
+@pytest.mark.parametrize(("day_count", "block"), [(30, 10), (80, 40), (30, 40)])
+def test_a_few_held_out_days_do_not_flatter_a_teacher_with_no_skill(day_count, block):
+    days = np.repeat(np.arange(day_count), 30)
+    noise = np.random.default_rng(0).normal(size=(200, 3, len(days)))
+    earned = np.array([regress(*columns, days, block).steering(most=2.5) for columns in noise])
+    assert (earned == 2.5).mean() < 0.06 and (earned > 0).mean() < 0.23
 
 
 def test_a_teacher_earns_steering_only_where_it_adds_something(editor, panel):
@@ -98,6 +106,17 @@ def test_a_loader_gets_fresh_edits_of_the_same_labels(panel, editor):
     first, second = next(iter(loader)), next(iter(loader))
     assert first["windows"].shape == (16, 8, 158) and not torch.equal(first["windows"], second["windows"])
     assert torch.equal(first["labels"], second["labels"])
+
+
+def test_a_share_of_edits_falls_on_any_window_in_any_order_of_reading(panel, editor):
+    source = sl.EditedWindows(panel, editor, "core", UNTIL, share=0.25, steering_scale=1.0)
+    real = source.samples.batch(torch.arange(400)).windows
+    with seeded(0):
+        together = source.batch(range(400))["windows"]
+        one_by_one = torch.stack([source[index]["windows"] for index in range(400)])
+    for windows in (together, one_by_one):
+        is_edited = (windows != real).flatten(1).any(1).float()
+        assert is_edited.view(2, -1).mean(1).tolist() == pytest.approx([0.25, 0.25], abs=0.1)
 
 
 def test_augment_saves_a_dataset(panel, editor, tmp_path):

@@ -5,6 +5,7 @@ from support import SMALL_EDITOR, TEST, UNTIL
 
 import stockloom as sl
 from stockloom.editor.teaching import (
+    Origin,
     as_stretches,
     centred_scores,
     clear_of,
@@ -23,11 +24,18 @@ def passed_on(editor, samples):
 
 def test_held_out_days_share_no_return_with_the_teachers():
     days = np.arange(600)
-    held_out = held_out_days(days)
+    held_out = held_out_days(days, reach=6)
     taught = days[clear_of(held_out, days, reach=6)]
     assert len(held_out) == 90 and days[-1] in taught
     assert np.abs(np.subtract.outer(taught, held_out)).min() == 7
     assert as_stretches(np.array([1, 2, 5]), np.array(list("abcdef"))) == [("b", "c"), ("f", "f")]
+
+
+@pytest.mark.parametrize("reach", [2, 21, 91, 251])
+def test_a_long_label_leaves_most_days_to_the_teacher(reach):
+    days = np.arange(3000)
+    held_out = held_out_days(days, reach)
+    assert len(held_out) >= 2 * reach and clear_of(held_out, days, reach).mean() > 0.6
 
 
 def test_the_steering_never_learns_the_labels_of_held_out_days(panel, tmp_path):
@@ -67,6 +75,31 @@ def test_fine_tuning_keeps_what_the_parent_knew(panel, editor, editor_folder, tm
     assert not torch.equal(child.transformer.out.weight, editor.transformer.out.weight)
     later = sl.EditedWindows(panel, editor, since=TEST[0], steering_scale=1.0).samples
     assert np.corrcoef(passed_on(child, later), passed_on(editor, later))[0, 1] > 0.8
+
+
+def test_fine_tuning_on_later_days_keeps_the_parents_held_out_days(panel, editor, tmp_path, monkeypatch):
+    plans = set()
+    edit = sl.FactorEditPipeline.edit
+
+    def watched(self, windows, labels, sectors, plan, *others, **options):
+        plans.add((self.transformer is editor.transformer, plan.edit_step))
+        return edit(self, windows, labels, sectors, plan, *others, **options)
+
+    monkeypatch.setattr(sl.FactorEditPipeline, "edit", watched)
+    settings = {"max_windows": 256, "distil_windows": 256, "scorer_windows": 1, "steering_windows": 2048}
+    child = sl.train_editor(
+        panel, tmp_path / "e", until="2016-08-31", parent=editor, settings=settings | {"edit_step": 100}
+    )
+    assert child.provenance.held_out == editor.provenance.held_out != []
+    assert {step for is_parent, step in plans if not is_parent} == {100}
+
+
+def test_a_teachers_own_market_is_not_new_to_it(panel, editor):
+    rows = np.arange(len(panel))
+    abroad = editor.provenance.model_copy(update={"markets": ["us"]})
+    assert abroad.is_new_to_teacher(panel.bars, rows).all()
+    taught_here = abroad.model_copy(update={"inherited_markets": Origin(parent=editor).markets})
+    assert (taught_here.is_new_to_teacher(panel.bars, rows) == (panel.bars.date > np.datetime64(UNTIL))).all()
 
 
 def test_an_option_with_no_effect_is_refused(panel, editor_folder, forecaster_folder, tmp_path):

@@ -199,8 +199,20 @@ def test_the_control_tries_the_edited_arms_decay_before_the_test_period(
     monkeypatch.setattr(fair_decay, "daily_rank_ic", lambda *matrices: np.array([next(scores)]))
     settings = {"max_windows": 1000, "width": 8, "weight_decay": 0.01}
     options = QUICK | {"seeds": 1, "settings": settings, "editor": editor_folder}
-    result = sl.compare(panel, TEST, backbones=["mlp"], augmenters=["noise", "editor"], **options)
-    (own, lighter, control, noise, edited), last_days = zip(*runs, strict=True)
+    steered = [sl.Arm(f"by-{scale}", "steered", "editor", edit={"steering_scale": scale}) for scale in (2.5, 0.1)]
+    result = sl.compare(panel, TEST, backbones=["mlp"], augmenters=["noise", *steered], **options)
+    (own, lighter, control, noise, edited, faintly_edited), last_days = zip(*runs, strict=True)
     assert lighter == pytest.approx(edited) and own > 3 * edited
     assert control == noise == pytest.approx(lighter if lighter_wins else own)
+    assert faintly_edited == pytest.approx(lighter if lighter_wins else own / 1.1**2, rel=1e-3)
     assert last_days[0] < last_days[2] - 60 and "The control tried it too" in result.report.about
+
+
+def test_a_placebo_edits_the_factors_of_its_twin(market, editor_folder, tmp_path):
+    formulas = {"SWING": "Mean($high/$low, 3)"}
+    wide = sl.prepare(market.prices, tmp_path / "wide", members=market.members, formulas=formulas)
+    placebo = sl.Arm("placebo", "placebo", "placebo", editor_settings={"max_windows": 256, "distil_windows": 256})
+    options = QUICK | {"seeds": 1, "settings": {"max_windows": 1000}, "editor": editor_folder}
+    sl.compare(wide, TEST, tmp_path / "study", backbones=["ridge"], augmenters=[placebo], **options)
+    (twin,) = (tmp_path / "study" / "models").glob("*-editor-*")
+    assert len(sl.FactorEditPipeline.from_pretrained(twin).factor_names) == 158

@@ -10,13 +10,15 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 import torch
+from scipy import special
 
 from stockloom.editor.pipeline import FactorEditPipeline
 from stockloom.editor.teaching import linear_teacher, some_windows
+from stockloom.factors.labels import centre_within_day
 from stockloom.factors.panel import Panel
 from stockloom.factors.windows import Samples
+from stockloom.layers import summed_products
 from stockloom.ridge import last_day_and_mean, ridge_weights
 
 MIN_HELD_OUT_DAYS = 30
@@ -29,8 +31,17 @@ LEAST_OWN_WEIGHT = 0.2  # a smaller one is mostly noise, and would give any teac
 
 
 class Measured(NamedTuple):
+    """`error` is a standard error, from the sums of so many `blocks` of days."""
+
     value: float
     error: float
+    blocks: int
+
+    def less(self, errors: float) -> float:
+        """The value less so many standard errors, widened by Student's t, as a few blocks give only a rough one."""
+        if self.blocks < 2:
+            return -np.inf
+        return self.value - self.error * float(special.stdtrit(self.blocks - 1, special.ndtr(errors)))
 
 
 @dataclass(frozen=True)
@@ -49,9 +60,9 @@ class TeachersWorth:
     own_weight: float
 
     def steering(self, most: float) -> float:
-        if self.skill.value > max(BEYOND_NOISE * self.skill.error, LEAST_SKILL * self.own_skill):
+        if self.skill.less(BEYOND_NOISE) > 0 and self.skill.value > LEAST_SKILL * self.own_skill:
             return most
-        return min(max(self.weight.value - self.weight.error, 0) / max(self.own_weight, LEAST_OWN_WEIGHT), most)
+        return min(max(self.weight.less(1), 0) / max(self.own_weight, LEAST_OWN_WEIGHT), most)
 
 
 def _features_and_scores(
@@ -77,34 +88,39 @@ def _own_scores(target: Samples, judged: Samples, features: torch.Tensor) -> np.
     known = torch.cat([last_day_and_mean(batch.windows) for batch in spread.batches(4096)])
     labels = spread.labels.cpu()
     edges = np.quantile(target.days, np.arange(1, FOLDS) / FOLDS)
+    folds = np.digitize(spread.days, edges)
+    sums = [summed_products([(known[folds == fold], labels[folds == fold])]) for fold in range(FOLDS)]
+    whole = torch.stack(sums).sum(0)
     scores = np.zeros(len(judged))
     for fold in range(FOLDS):
-        is_taught = np.digitize(spread.days, edges) != fold
         is_scored = np.digitize(judged.days, edges) == fold
-        weights, _ = ridge_weights([(known[is_taught], labels[is_taught])], RIDGE_PENALTY)
+        weights, _ = ridge_weights(whole - sums[fold], RIDGE_PENALTY)
         scores[is_scored] = (features[is_scored] @ weights.float()).numpy()
     return scores
 
 
 def regress(own: np.ndarray, teacher: np.ndarray, labels: np.ndarray, days: np.ndarray, block: int) -> TeachersWorth:
     """A regression within each of the `days`. Labels overlap, so the error is summed by `block`s of days."""
-    table = pd.DataFrame({"own": own, "teacher": teacher, "label": labels}, dtype=float)
-    centred = (table - table.groupby(days).transform("mean")).to_numpy()
+    centred = np.column_stack([centre_within_day(column.astype(float), days) for column in (own, teacher, labels)])
     inputs = centred[:, :2]
     inverse = np.linalg.pinv(inputs.T @ inputs)
     weights = inverse @ inputs.T @ centred[:, 2]
     influence = (inputs @ inverse[1]) * (centred[:, 2] - inputs @ weights)
     standard = centred / (centred.std(0) + 1e-12)
     own_products, products = (standard[:, :2] * standard[:, 2:]).T
+    distinct_days, day_numbers = np.unique(days, return_inverse=True)
+    blocks = max(len(distinct_days) // block, 1)
+    block_numbers = day_numbers * blocks // len(distinct_days)
 
-    def error_of(parts: np.ndarray) -> float:
-        return float(np.linalg.norm(np.bincount(days // block, parts)))
+    def measured(value: float, parts: np.ndarray) -> Measured:
+        error = np.linalg.norm(np.bincount(block_numbers, parts)) * np.sqrt(blocks / max(blocks - 1, 1))
+        return Measured(float(value), float(error), blocks)
 
     return TeachersWorth(
-        days=len(np.unique(days)),
-        skill=Measured(float(products.mean()), error_of(products - products.mean()) / len(products)),
+        days=len(distinct_days),
+        skill=measured(products.mean(), (products - products.mean()) / len(products)),
         own_skill=float(own_products.mean()),
-        weight=Measured(float(weights[1]), error_of(influence)),
+        weight=measured(weights[1], influence),
         own_weight=float(weights[0]),
     )
 

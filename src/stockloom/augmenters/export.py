@@ -63,7 +63,9 @@ class EditedWindows(TorchDataset[dict[str, torch.Tensor]]):
         settings.plan(editor)
         store = WindowStore.of_panel(panel, editor.normalizer, editor.window, rows)
         self.samples = Samples.of_rows(store, panel.bars, rows, panel.groups, known, panel.labels)
-        self.edits = FreshEdits.for_target(editor, panel, self.samples, known["sector"], settings)
+        self.share = settings.share  # drawn for each window, since a reader's batches need not be shuffled
+        of_every_window = settings.model_copy(update={"share": 1.0})
+        self.edits = FreshEdits.for_target(editor, panel, self.samples, known["sector"], of_every_window)
         log.info(self.edits.describe_steering())
 
     def __len__(self) -> int:
@@ -71,8 +73,15 @@ class EditedWindows(TorchDataset[dict[str, torch.Tensor]]):
 
     @torch.no_grad()
     def batch(self, indices: Any) -> dict[str, torch.Tensor]:
-        edited = self.edits(self.samples.batch(torch.as_tensor(indices, device=self.editor.device)))
-        return {"windows": edited.windows.float().cpu(), "labels": edited.labels.cpu()}
+        real = self.samples.batch(torch.as_tensor(indices, device=self.editor.device))
+        edited = self.edits(real)
+        windows = edited.windows.float()
+        labels = edited.labels
+        if self.share < 1:
+            is_edited = torch.rand_like(labels) < self.share
+            windows = windows.where(is_edited[:, None, None], real.windows)
+            labels = labels.where(is_edited, real.labels)
+        return {"windows": windows.cpu(), "labels": labels.cpu()}
 
     def __getitems__(self, indices: list[int]) -> list[dict[str, torch.Tensor]]:
         batch = self.batch(indices)

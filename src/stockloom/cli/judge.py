@@ -71,7 +71,10 @@ def rank(
         list[str] | None, Option(metavar="FILE", help="Symbol and shares. Writes orders beside the scores.")
     ] = None,
     rebalance: Annotated[int, Option(help="The days between your runs, if you do not trade daily.")] = 1,
-    cash: Annotated[float | None, Option(help="The account's cash. With it, orders are in whole lots.")] = None,
+    cash: Annotated[
+        float | None,
+        Option(help="The account's cash. With it, orders are in shares: whole lots in the markets cn and us."),
+    ] = None,
     transfer: shared.Transfer = False,
     min_coverage: Annotated[
         float, Option(help="The share of the universe that needs sound bars and factors on the last day.")

@@ -137,7 +137,7 @@ def compare(
         out = out or Path(temporary, "comparison")
         folder = OutputFolder(out, overwrite, run, kind="comparison", inputs=[panel, editor, jumps, index_weights])
         if not folder.finished:
-            with folder.writing() as partial:
+            with folder.writing_together() as partial:
                 if outcome := Comparison(design, judge, partial).run():
                     results, daily = outcome
                     result = ComparisonResult(results | {"heading": heading}, daily)

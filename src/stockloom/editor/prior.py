@@ -7,7 +7,7 @@ from diffusers import ConfigMixin, ModelMixin
 from diffusers.configuration_utils import register_to_config
 
 from stockloom.factors.windows import Batch
-from stockloom.layers import moments_with_label
+from stockloom.layers import moments_with_label, summed_products
 
 VARIANCE_FLOOR = 1e-4
 
@@ -36,7 +36,8 @@ class GaussianPrior(ModelMixin, ConfigMixin):
 
     @classmethod
     def fit(cls, batches: Iterable[Batch], components: int) -> "GaussianPrior":
-        mean, covariance = moments_with_label((batch.windows.flatten(1), batch.labels) for batch in batches)
+        sums = summed_products((batch.windows.flatten(1), batch.labels) for batch in batches)
+        mean, covariance = moments_with_label(sums)
         variances, vectors = torch.linalg.eigh(covariance[:-1, :-1])
         variances = variances.flip(0).clamp(min=VARIANCE_FLOOR)  # largest first
         vectors = vectors.flip(1)

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
-import pandas as pd
 import torch
 from torch import nn
 
 from stockloom.dates import as_day
 from stockloom.editor.pipeline import FactorEditPipeline
+from stockloom.factors.labels import centre_within_day
 from stockloom.factors.panel import Panel
 from stockloom.factors.provenance import Provenance
 from stockloom.factors.windows import Samples
@@ -25,7 +25,8 @@ Score = Callable[[torch.Tensor], torch.Tensor]  # from windows (B, days, factors
 class Teacher(Protocol):
     """A trained forecaster."""
 
-    provenance: Provenance
+    @property
+    def provenance(self) -> Provenance: ...
 
     def teach(self, panel: Panel, rows: np.ndarray) -> np.ndarray: ...
 
@@ -43,9 +44,36 @@ class Origin:
     parent: FactorEditPipeline | None = None
     parent_name: str | None = None
 
+    @property
+    def _sources(self) -> list[Provenance]:
+        return [model.provenance for model in (self.teacher, self.parent) if model is not None]
+
+    @property
+    def markets(self) -> list[str]:
+        return sorted({market for source in self._sources for market in source.markets + source.inherited_markets})
+
+    @property
+    def steered_parent(self) -> FactorEditPipeline | None:
+        """The parent, if it has a score to pass on."""
+        return None if self.parent is None or self.parent.steering is None else self.parent
+
     def last_day(self, until: np.datetime64) -> np.datetime64:
-        models = [model for model in (self.teacher, self.parent) if model is not None]
-        return max([until, *(as_day(model.provenance.last_day) for model in models)])
+        return max([until, *(as_day(source.last_day) for source in self._sources)])
+
+    def days_to_hold_out(self, panel: Panel, samples: Samples) -> np.ndarray:
+        """Days of `samples` whose labels neither the teacher nor a score that it inherits will have seen."""
+
+        def new_to(model: Teacher | FactorEditPipeline) -> np.ndarray:
+            return np.unique(samples.days[model.provenance.is_new_to_teacher(panel.bars, samples.rows)])
+
+        if self.teacher is not None:
+            return new_to(self.teacher)
+        reach = panel.label.reach
+        if (parent := self.steered_parent) is None:
+            return held_out_days(np.unique(samples.days), reach)
+        # The parent's own stretches stay whole, since others would seldom line up with them.
+        runs = _runs(new_to(parent))
+        return np.concatenate([run if len(run) <= _stretch_days(reach) else held_out_days(run, reach) for run in runs])
 
     def describe_teacher(self) -> str:
         """For the card."""
@@ -58,9 +86,18 @@ class Origin:
 FROM_NOTHING = Origin()
 
 
-def held_out_days(days: np.ndarray) -> np.ndarray:
+def _stretch_days(reach: int) -> int:
+    """A long label needs long stretches, or the days kept clear around them would leave none to learn from."""
+    return max(HELD_OUT_DAYS, 2 * reach)
+
+
+def _runs(days: np.ndarray) -> list[np.ndarray]:
+    return np.split(days, np.flatnonzero(np.diff(days) > 1) + 1)
+
+
+def held_out_days(days: np.ndarray, reach: int) -> np.ndarray:
     """Stretches of the sorted `days`, counted from the last, which is never among them."""
-    stretch = np.arange(len(days))[::-1] // HELD_OUT_DAYS
+    stretch = np.arange(len(days))[::-1] // _stretch_days(reach)
     return days[stretch % HELD_OUT_EVERY == HELD_OUT_EVERY // 2]
 
 
@@ -71,8 +108,7 @@ def clear_of(held_out: np.ndarray, days: np.ndarray, reach: int) -> np.ndarray:
 
 def as_stretches(days: np.ndarray, calendar: np.ndarray) -> list[tuple[str, str]]:
     """The first and last date of each run of the sorted `days`."""
-    runs = np.split(days, np.flatnonzero(np.diff(days) > 1) + 1)
-    return [(str(calendar[run[0]]), str(calendar[run[-1]])) for run in runs if len(run)]
+    return [(str(calendar[run[0]]), str(calendar[run[-1]])) for run in _runs(days) if len(run)]
 
 
 @torch.no_grad()
@@ -81,8 +117,7 @@ def centred_scores(score: Score, samples: Samples) -> np.ndarray:
     hardware = current_hardware()
     with hardware.autocast():
         pieces = [score(batch.windows).float().flatten() for batch in samples.batches(2048, hardware.device)]
-    scores = pd.Series(torch.cat(pieces).cpu().numpy())
-    return (scores - scores.groupby(samples.days).transform("mean")).to_numpy()
+    return centre_within_day(torch.cat(pieces).cpu().numpy(), samples.days)
 
 
 @torch.no_grad()

@@ -20,7 +20,6 @@ from stockloom.editor.teaching import (
     Teacher,
     as_stretches,
     clear_of,
-    held_out_days,
 )
 from stockloom.editor.transformer import FactorDiT
 from stockloom.factors.normalizer import RobustNormalizer
@@ -35,6 +34,7 @@ from stockloom.training.objective import Objective, Schedule, decay_for
 from stockloom.training.runs import Trained
 
 PRIOR_WINDOWS = 100_000
+FEWEST_PRIOR_WINDOWS = 25_000  # also for an editor with a small budget
 HELD_OUT_EVERY = 20  # one stock in so many measures the denoising loss
 STUDENT_BATCH = 512
 STUDENT_EPOCHS = 12
@@ -61,16 +61,19 @@ def new_editor(samples: Samples, sector_names: list[str], settings: EditorSettin
     )
     normalizer = RobustNormalizer.like(samples.store.normalizer)
     editor = FactorEditPipeline(transformer, scheduler, normalizer, GaussianPrior(size=1, components=1))
-    batches = samples.batches(4096, device, limit=PRIOR_WINDOWS)
+    prior_windows = int(np.clip(2 * settings.denoising.max_windows, FEWEST_PRIOR_WINDOWS, PRIOR_WINDOWS))
+    batches = samples.batches(4096, device, limit=prior_windows)
     extended = (batch._replace(windows=editor.with_label_factor(batch.windows, batch.labels)) for batch in batches)
     editor.register_modules(prior=GaussianPrior.fit(extended, settings.denoising.components))
     return editor.to(device)
 
 
-def _denoiser_of(parent: FactorEditPipeline) -> FactorEditPipeline:
+def _denoiser_of(parent: FactorEditPipeline, settings: EditorSettings) -> FactorEditPipeline:
     """A copy with no student or steering. It keeps the parent's prior, on which the transformer builds."""
     parts = (parent.transformer, parent.scheduler, parent.normalizer, parent.prior)
-    return FactorEditPipeline(*copy.deepcopy(parts)).to(current_hardware().device)
+    editor = FactorEditPipeline(*copy.deepcopy(parts))
+    editor.transformer.register_to_config(settings=settings.flat())  # the later stages train on its default edit
+    return editor.to(current_hardware().device)
 
 
 @dataclass
@@ -107,7 +110,7 @@ class _Stages:
             if self.origin.parent is None:
                 editor = new_editor(self.samples, self.data.known_groups["sector"], self.settings)
             else:
-                editor = _denoiser_of(self.origin.parent)
+                editor = _denoiser_of(self.origin.parent, self.settings)
             denoising = Denoising(editor, self.samples.subset(~held_out), own.batch_size, own.condition_dropout)
             steps = self._steps_for(own.max_windows, own.batch_size)
             self._train("transformer", denoising, steps, own.learning_rate, weight_decay=0.01)
@@ -127,18 +130,6 @@ class _Stages:
         self._train("student", distillation, steps, learning_rate=2e-3, weight_decay=0.1)
         editor.register_modules(student=student)
 
-    def _days_to_hold_out(self) -> np.ndarray:
-        """Days whose labels neither the teacher nor a parent's teacher sees."""
-        bars = self.data.panel.bars
-        samples = self.samples
-        if self.origin.teacher is None:
-            days = held_out_days(np.unique(samples.days))
-        else:
-            days = np.unique(samples.days[self.origin.teacher.provenance.is_new_to_teacher(bars, samples.rows)])
-        if self.origin.parent is None:
-            return days
-        return np.intersect1d(days, samples.days[self.origin.parent.provenance.is_new_to_teacher(bars, samples.rows)])
-
     def _new_scorer(self, editor: FactorEditPipeline) -> Scorer:
         with seeded(self.seed, 3):
             features = day_mlp(len(editor.factor_names), editor.window, SCORER_WIDTH)
@@ -148,7 +139,7 @@ class _Stages:
         own = self.settings.steering
         taught = self.samples.subset(clear_of(self.held_out, self.samples.days, self.data.panel.label.reach))
         scorer = self._new_scorer(editor)
-        if (parent := self.origin.parent) is not None and parent.steering is not None:
+        if (parent := self.origin.steered_parent) is not None:
             scorer.inherit(parent, taught.every_nth_day(1 + len(taught) // PRIOR_WINDOWS))
         steps = self._steps_for(own.scorer_windows, STEERING_BATCH, SCORER_EPOCHS)
         decay = decay_for(own.scorer_decay, len(taught))
@@ -169,7 +160,7 @@ class _Stages:
     def add_steering(self, editor: FactorEditPipeline) -> None:
         own = self.settings.steering
         teacher = self.origin.teacher
-        self.held_out = self._days_to_hold_out()
+        self.held_out = self.origin.days_to_hold_out(self.data.panel, self.samples)
         scorer = self._scorer_of_labels(editor) if teacher is None else self._scorer_of_teacher(editor, teacher)
         least_steps = min(MIN_STEERING_STEPS, own.steering_windows // STEERING_BATCH)
         steps = max(self._steps_for(own.steering_windows, STEERING_BATCH), least_steps)
@@ -198,7 +189,9 @@ def fit_editor(
         stages.add_steering(editor)
     panel = data.panel
     provenance = Provenance.of("editor", panel, samples.rows, origin.last_day(data.until), universe=None)
-    record = provenance.model_dump() | {"held_out": as_stretches(stages.held_out, panel.bars.calendar)}
+    record = provenance.model_dump()
+    record["held_out"] = as_stretches(stages.held_out, panel.bars.calendar)
+    record["inherited_markets"] = origin.markets
     if origin.teacher is not None:
         record["samples"] = max(provenance.samples, origin.teacher.provenance.samples)
     card = {
@@ -210,5 +203,5 @@ def fit_editor(
         "settings": settings.flat() | {"seed": seed},
         "results": results,
     }
-    editor.transformer.register_to_config(settings=settings.flat(), provenance=record, card=card)
+    editor.transformer.register_to_config(provenance=record, card=card)
     return Trained(editor, stages.log)

@@ -123,3 +123,8 @@ def is_ordinary(labels: np.ndarray, days: np.ndarray, threshold: float, percenti
         position = (by_day.rank() - 0.5) / by_day.transform("size")
         keep &= (np.abs(position.to_numpy() - 0.5) <= 0.5 - percentile / 100).astype(bool)
     return keep
+
+
+def centre_within_day(values: np.ndarray, days: np.ndarray) -> np.ndarray:
+    """`values` less the mean of their day's. NaN stays NaN, and is in no mean."""
+    return values - pd.Series(values).groupby(days).transform("mean").to_numpy()

@@ -28,6 +28,7 @@ class Provenance(BaseModel):
         supplied_fields: which of vwap and amount those took from the prices, and not from a stand-in.
         market_size: the stocks in its panel on the last day that it learned from, which such formulas may compare.
         held_out: the first and last day of each stretch whose labels an editor's teacher never saw.
+        inherited_markets: those that an editor knows through its teacher or its parent.
     """
 
     model_config = ConfigDict(frozen=True, extra="forbid")
@@ -46,6 +47,7 @@ class Provenance(BaseModel):
     supplied_fields: list[str] = []
     market_size: int = 0
     held_out: list[tuple[str, str]] = []
+    inherited_markets: list[str] = []
 
     @field_validator("last_day")
     @classmethod
@@ -83,9 +85,12 @@ class Provenance(BaseModel):
         """Which `rows` have labels that this editor's teacher cannot have learned."""
         dates = bars.date[rows]
         is_new = dates > as_day(self.last_day)
+        market = leading_market(bars.markets)
+        if market in self.inherited_markets and market not in self.markets:  # its stretches are of another market
+            return is_new
         for first, last in self.held_out:
             is_new |= (dates >= as_day(first)) & (dates <= as_day(last))
-        is_foreign = leading_market(bars.markets) not in self.markets or self.simulated != is_simulated(bars.symbols)
+        is_foreign = market not in self.markets or self.simulated != is_simulated(bars.symbols)
         return is_new | is_foreign
 
     def require_market(self, bars: DatedTable) -> None:

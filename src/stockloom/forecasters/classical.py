@@ -11,6 +11,7 @@ from torch import nn
 from stockloom.factors.windows import Batch
 from stockloom.forecasters.base import Classical, FitSettings, Shape, backbone
 from stockloom.forecasters.trees import Forest, grow_trees
+from stockloom.layers import summed_products
 from stockloom.ridge import last_day_and_mean, ridge_weights
 from stockloom.settings import Count, NonNegative, Positive, Share
 from stockloom.threads import thread_count
@@ -48,7 +49,7 @@ class Ridge(Classical):
     @torch.no_grad()
     def fit(self, batches: Iterable[Batch], count: int, seed: int) -> None:
         rows = ((last_day_and_mean(batch.windows), batch.labels) for batch in batches)
-        weights, bias = ridge_weights(rows, self.penalty)
+        weights, bias = ridge_weights(summed_products(rows), self.penalty)
         self.head.load_state_dict({"weight": weights[None], "bias": bias[None]})
 
 

@@ -62,6 +62,7 @@ class Forecasting(SampleObjective):
         if is_users or (augmenter is not None and not augmenter.capturable):
             self.capturable = False
         self.running_loss = samples.labels.square() if augmenter is not None and augmenter.loss_guided else None
+        self.is_divisible = not network.cross_sectional and self.running_loss is None
         if network.cross_sectional:  # one size for every date, so that steps share a shape
             sizes = [len(indices) for indices in samples.by_day]
             self.batch_size = min(int(np.quantile(sizes, 0.25)), MAX_STOCKS_PER_DATE)

@@ -13,6 +13,7 @@ from torch import nn
 
 from stockloom.dates import Day, require_unseen
 from stockloom.errors import InputError, listing, require_known_keywords
+from stockloom.factors.labels import centre_within_day
 from stockloom.factors.panel import Panel
 from stockloom.factors.provenance import Provenance
 from stockloom.factors.recent import FactorSource
@@ -302,9 +303,9 @@ class Forecaster(Pushable, ModelHubMixin):  # type: ignore[misc]  # pushes are p
         store = WindowStore.of_panel(panel, self.normalizer, self.window, scored)
         store.to(self.device or current_hardware().device)
         samples = Samples.of_rows(store, panel.bars, scored, panel.groups, self.known_groups)
-        scores = pd.Series(score_samples(self.network, samples, self.device))
+        scores = score_samples(self.network, samples, self.device)
         centred = np.zeros(len(rows), np.float32)
-        centred[has_window] = (scores - scores.groupby(samples.days).transform("mean")).fillna(0)
+        centred[has_window] = np.nan_to_num(centre_within_day(scores, samples.days))
         return centred
 
     def digest(self) -> str:

@@ -63,6 +63,7 @@ def _describe_orders(orders: pd.DataFrame) -> str:
             f", worth {orders['value'].sum():,.0f}, at an estimated cost of {orders['estimated_cost'].sum():,.0f}"
         )
     shown = orders.drop(columns=["signal_date", "trade_date"]).round({"score": 3})
+    shown["shares"] = shown["shares"].map("{:.10g}".format, na_action="ignore")
     return f"{heading}:\n{shown.to_string(index=False, na_rep='', max_rows=PRINTED_ORDERS)}"
 
 
@@ -151,7 +152,7 @@ def rank(
         out: takes the scores. Beside `scores.csv` go `scores-orders.csv`, `scores-holdings.csv` and
             `scores-findings.csv`, where there are any.
         holdings: symbol and shares, or the `holdings` of the run before.
-        cash: the account's, unless the holdings have a row of it. With it, orders are in whole lots.
+        cash: the account's, unless the holdings have a row of it. With it, orders are in shares, by the market's lots.
         index_weights: as in `backtest`, like the fields of `Strategy` that `strategy` takes.
 
     Returns:

@@ -1,6 +1,7 @@
 """Train every backbone in every arm over seeds, and judge them on days that none has seen."""
 
 import json
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import product
@@ -64,14 +65,16 @@ class Comparison:
         return self._kept(f"decay-{fold.data.until}-{backbone}", lambda: choose_decay(fold, control, ratio))
 
     def _fair_recipe(self, fold: Fold, cell: Cell) -> Recipe:
-        """Every arm that learns from the target alone takes the control's choice, unless it sets its own decay."""
+        """If the control chose the lighter decay, no arm gets a heavier one, unless it sets its own."""
         sets_its_own = (
             any(key.endswith("weight_decay") for key in cell.arm.settings) and cell.arm is not self.design.arms[0]
         )
-        if sets_its_own or cell.method.samples_behind(fold):
+        choice = None if sets_its_own else self._decay_choice(fold, cell.recipe.backbone)
+        if choice is None or not choice["chose_lighter"]:
             return cell.recipe
-        choice = self._decay_choice(fold, cell.recipe.backbone)
-        return with_decay_times(cell.recipe, choice["ratio"]) if choice and choice["chose_lighter"] else cell.recipe
+        lighter_already = max(cell.method.samples_behind(fold) / len(fold.data.target_rows), 1)
+        ratio = choice["ratio"] * lighter_already
+        return cell.recipe if math.isclose(ratio, 1) else with_decay_times(cell.recipe, ratio)
 
     def _keep_last_folds_model(self, fold: Fold, cell: Cell, seed: int, forecaster: Forecaster) -> None:
         design = self.design

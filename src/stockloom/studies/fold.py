@@ -1,7 +1,7 @@
 """One training cut-off and the test days after it, with everything that its runs can share."""
 
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -26,6 +26,7 @@ class EditorRequest:
     """An editor for a fold to train. A `placebo` learns from labels that are shuffled within each day."""
 
     settings: EditorSettings
+    factor_names: list[str]
     universe: str | None = None
     placebo: bool = False
 
@@ -62,6 +63,8 @@ class Fold:
     def _trained_editor(self, request: EditorRequest, name: str) -> FactorEditPipeline:
         """The first process that needs it trains it, and any other waits for that one."""
         data = self.data
+        if request.factor_names != data.normalizer.factor_names:
+            data = replace(data, factor_names=request.factor_names)
         scratch = self.folder / SCRATCH / name
         saved = self.folder / "models" / name
         with in_turn(scratch):

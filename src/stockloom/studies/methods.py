@@ -91,6 +91,7 @@ class Method:
     def _augmented_once(self, fold: Fold) -> Samples:
         target = fold.data.target
         chosen = np.linspace(0, len(target) - 1, min(self.edit_once, len(target))).astype(int)
+        chosen = np.random.default_rng(0).permutation(chosen)  # an augmenter takes its share from a batch's start
         samples = target.subset(chosen)
         if (augmenter := self.augmenter(fold)) is not None:
             samples = _augmented(samples, augmenter)
@@ -199,13 +200,15 @@ class Edits(Method):
             return EditorOrigin.TWIN
         return EditorOrigin.USUAL_PRESET
 
-    def _request(self, context: Context, inherited: Overrides) -> EditorRequest:
+    def _request(self, context: Context, twin_of: FactorEditPipeline | None = None) -> EditorRequest:
         own = self.own_editor
         context.panel.members(own.universe)
+        inherited = {} if twin_of is None else twin_of.settings.flat()
+        factor_names = context.panel.factor_names if twin_of is None else twin_of.factor_names
         values = {**inherited, **context.data.flat(), **own.settings}
-        settings = editor_settings(own.preset or context.editor_preset, values, len(context.panel.factor_names))
+        settings = editor_settings(own.preset or context.editor_preset, values, len(factor_names))
         self.options.require_possible(settings)
-        return EditorRequest(settings, own.universe, self.is_placebo)
+        return EditorRequest(settings, factor_names, own.universe, self.is_placebo)
 
     def prepare(self, context: Context) -> object:
         origin = self._origin(context)
@@ -213,9 +216,9 @@ class Edits(Method):
         self.uses_editor_preset = origin is EditorOrigin.USUAL_PRESET
         self.needs_source = origin is not EditorOrigin.GIVEN
         if context.editor is None or not self.uses_given_editor:
-            self.request = self._request(context, inherited={})
+            self.request = self._request(context)
         elif origin is EditorOrigin.TWIN:
-            self.request = self._request(context, inherited=context.editor.settings.flat())
+            self.request = self._request(context, twin_of=context.editor)
         else:
             self.options.plan(context.editor)
         return super().prepare(context), self.request
@@ -274,7 +277,8 @@ class FineTuning(AllStocks):
     needs_gradients = True
 
     def fit(self, fold: Fold, recipe: Recipe, seed: int, workspace: Workspace) -> Forecaster:
-        lesson = Lesson(fold.data.target, start=fold.fitted_on_source(recipe, seed).network)
+        start = fold.fitted_on_source(recipe, seed).network
+        lesson = Lesson(fold.data.target, samples_behind=self.samples_behind(fold), start=start)
         return fold.fit(recipe.with_each(_for_fine_tuning), lesson, seed, workspace)
 
 

@@ -56,7 +56,7 @@ def _new_stepper(objective: Objective, schedule: Schedule, workspace: Workspace)
 def _draw(stepper: Stepper, steps: range, seed: int) -> torch.Tensor:
     """This process's share of each step's indices: (steps, samples, ...)."""
     drawn = np.stack([stepper.objective.draw(step, seed) for step in steps])
-    return torch.from_numpy(drawn[:, stepper.index :: stepper.count]).to(stepper.hardware.device)
+    return torch.from_numpy(drawn[:, stepper.share]).to(stepper.hardware.device)
 
 
 def _fastest_step(stepper: Stepper, schedule: Schedule) -> Step:
@@ -78,7 +78,7 @@ def _is_finished(log: list[Loss], schedule: Schedule) -> bool:
 def _run_segment(stepper: Stepper, step: Step, schedule: Schedule, first: int) -> Loss:
     steps = range(first, min(first + SEGMENT, schedule.steps))
     stepper.summed_loss.zero_()
-    with seeded(schedule.seed, first, stepper.index):
+    with seeded(schedule.seed, first, stepper.share.start):
         for number, indices in zip(steps, _draw(stepper, steps, schedule.seed), strict=True):
             stepper.set_rate(schedule.rate(number))
             step(indices)

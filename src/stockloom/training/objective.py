@@ -47,9 +47,11 @@ class Objective(nn.Module):
 
     Data is held in plain attributes, not in buffers, which several processes would broadcast at every step.
     `capturable` promises fixed shapes and no reading of values on the host, so that a step can be a CUDA graph.
+    Unless `is_divisible`, a sample's loss depends on the others, so each of several processes takes the whole batch.
     """
 
     capturable = True
+    is_divisible = True
 
     def draw(self, step: int, seed: int) -> np.ndarray:
         """The indices of one step: a function of its arguments alone."""

@@ -52,7 +52,7 @@ def train_and_save(
 ) -> Model:
     """Run `fit` unless `folder` already holds this very run, save its model there, and return what `load` opens."""
     if not folder.finished:
-        with folder.writing() as partial:
+        with folder.writing_together() as partial:
             trained = fit(Workspace(partial / SCRATCH, is_shared=True))
             if is_main_process():
                 trained.model.save_pretrained(partial)

@@ -33,7 +33,7 @@ def new_optimizer(model: nn.Module, schedule: Schedule, device: torch.device) ->
 
 
 class Stepper:
-    """A process on its own. It takes every `count`-th sample of a batch, from number `index`."""
+    """A process on its own, which is number `index` of `count`."""
 
     index = 0
     count = 1
@@ -45,6 +45,11 @@ class Stepper:
         self.parameters = list(objective.parameters())
         self.scaler = torch.amp.GradScaler(hardware.device.type, enabled=hardware.dtype == torch.float16)
         self.summed_loss = torch.zeros((), device=hardware.device)
+
+    @property
+    def share(self) -> slice:
+        """Which samples of a batch this process takes."""
+        return slice(self.index, None, self.count) if self.objective.is_divisible else slice(0, None)
 
     def set_rate(self, rate: float) -> None:
         for group in self.optimizer.param_groups:
