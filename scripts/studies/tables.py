@@ -144,6 +144,17 @@ def commands():
         yield f"`{name}`", usual["input"], *costs, f"{tenfold['seconds'] / usual['seconds']:.1f}×"
 
 
+def edited_gru():
+    rows = load_result("edited-gru")["rows"]
+    earlier = rows[0]["beside"]
+    yield f"Data, on {rows[0]['cpu']}", "Times faster", "Editor + GRU", f"At {earlier}", "RankIC", f"At {earlier}"
+    for row in rows:
+        sides = row["now"], row["earlier"]
+        now, before = (side["editor_seconds"] + side["gru_seconds"] for side in sides)
+        times = (f"{side['editor_seconds']:.0f} + {side['gru_seconds']:.0f} s" for side in sides)
+        yield row["input"], f"**{before / now:.2f}**", *times, *(f"{side['rank_ic']:.4f}" for side in sides)
+
+
 def portfolios(*universes):
     """All rows, or those of the paper's period for the given universes."""
     yield "Universe", "Period", "Portfolio", "Excess a year [95%]", "Tracking error", "IR", "Before costs", "Turnover"

@@ -96,6 +96,9 @@ class FactorEditPipeline(Pushable, DiffusionPipeline):
         Args:
             device: where to put it; by default the CPU.
             options: the Hub's keywords, such as `revision`, and diffusers' `dtype`, `device_map` or a component.
+
+        Returns:
+            The editor. Call it with windows to edit them.
         """
         hub_options = take_hub_options(options, ("device", *LOADING_KEYWORDS), "FactorEditPipeline.from_pretrained")
         if options.setdefault("use_safetensors", True) is not True:

@@ -81,11 +81,15 @@ def compute(bars: DatedTable, slots: np.ndarray, bounds: np.ndarray | None = Non
 
 
 def alpha158(prices: Source, calendar: Sequence[Any] | None = None) -> pd.DataFrame:
-    """Date, symbol and the 158 raw factors of each bar, as Qlib computes them.
+    """The 158 raw factors of each bar, as Qlib computes them.
 
-    A day of `calendar` on which a stock has no bar is a suspension and keeps its place in the windows. The calendar
-    defaults to that of each stock's exchange. A price of zero counts as missing. Without a vwap, VWAP0 uses
-    (high + low + close) / 3.
+    Args:
+        prices: a price of zero counts as missing. Without a vwap, VWAP0 uses (high + low + close) / 3.
+        calendar: the trading days; by default those of each stock's exchange. One on which a stock has no bar is a
+            suspension, and keeps its place in the windows.
+
+    Returns:
+        Date, symbol and a column for each factor.
     """
     bars = read_bars(prices)
     blank_impossible(bars)

@@ -260,7 +260,11 @@ def _complete_format_1(bars: DatedTable) -> None:
 def load_panel(panel: "PathLike | Panel", **hub_options: Any) -> Panel:
     """Open a panel that `prepare` wrote, from a folder or a Hub dataset id.
 
-    `hub_options` are the Hub's keywords: `revision`, `token`, `cache_dir`, `local_files_only` and `force_download`.
+    Args:
+        hub_options: the Hub's keywords: `revision`, `token`, `cache_dir`, `local_files_only` and `force_download`.
+
+    Returns:
+        The panel, whose factors stay on disk until they are read. Its `dataset` is a `datasets.Dataset`.
     """
     if isinstance(panel, Panel):
         return panel

@@ -167,6 +167,9 @@ class Forecaster(Pushable, ModelHubMixin):  # type: ignore[misc]  # pushes are p
                 it from, or the fitted `estimator`.
             device: where to score.
             hub_options: the Hub's keywords, such as `revision` and `token`.
+
+        Returns:
+            The forecaster. Its `rank` scores prices or a panel.
         """
         hub_options = take_hub_options(hub_options, ("backbone", "device"), "Forecaster.from_pretrained")
         folder, manifest = locate(model, "forecaster", hub_options)

@@ -79,7 +79,12 @@ class PriceGenerationPipeline(Pushable, Pipeline):
     ) -> "PriceGenerationPipeline":
         """Load a folder, a Hub id or, with no argument, the shipped model.
 
-        `device` defaults to a GPU if there is one. `options` are `dtype` and the Hub's keywords, such as `revision`.
+        Args:
+            device: where to run it; by default a GPU if there is one.
+            options: `dtype`, and the Hub's keywords, such as `revision`.
+
+        Returns:
+            The pipeline. Call it with prices to draw paths.
         """
         hub_options = take_hub_options(options, ("device", "dtype"), "PriceGenerationPipeline.from_pretrained")
         folder, _ = locate(model or SHIPPED_GENERATOR, "generator", hub_options)
