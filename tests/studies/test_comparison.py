@@ -216,3 +216,9 @@ def test_a_placebo_edits_the_factors_of_its_twin(market, editor_folder, tmp_path
     sl.compare(wide, TEST, tmp_path / "study", backbones=["ridge"], augmenters=[placebo], **options)
     (twin,) = (tmp_path / "study" / "models").glob("*-editor-*")
     assert len(sl.FactorEditPipeline.from_pretrained(twin).factor_names) == 158
+
+
+def test_a_portfolio_of_every_stock_is_said_to_choose_nothing(panel):
+    for top, is_said in ((30, True), (5, False)):
+        result = sl.compare(panel, TEST, universe="core", backbones=["ridge"], augmenters=[], seeds=1, top=top)
+        assert ("every stock" in result.verdict) == is_said

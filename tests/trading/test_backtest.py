@@ -202,3 +202,12 @@ def test_a_day_with_most_scores_missing_causes_no_sale(market):
         market.truth[(market.truth["date"] != day) | (market.truth["symbol"] < "SIM0005")], market.prices, top=10
     )
     assert day not in set(result.trades["signal_date"]) and str(day)[:10] in repr(result.findings)
+
+
+def test_the_verdict_says_when_the_limits_leave_risk_unused_and_names_no_absent_sectors(tmp_path):
+    market = sl.simulate_market(stocks=12, days=120, signal=0.25)
+    sl.backtest(market.truth, market.prices, out=tmp_path / "b", tracking_error=0.04, max_weight=0.005)
+    results = json.loads((tmp_path / "b" / "results.json").read_text())
+    verdict = " ".join(results["verdict"])
+    assert f"only {results['predicted_tracking_error']:.1%} of the 4.0% allowed" in verdict
+    assert "sectors" not in verdict and "sectors" not in results["attribution"]

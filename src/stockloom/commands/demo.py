@@ -18,6 +18,8 @@ from stockloom.prices.simulate import simulate_market
 from stockloom.progress import log
 
 TEST = ("2018-01-01", "2019-07-31")
+# Small networks learn so simple a signal. Ridge gains from every window, and is quick.
+SMALL_MODELS = {"max_windows": 50_000, "gru.width": 32, "ridge.max_windows": 100_000}
 
 
 def real_indices() -> list[pd.DataFrame]:
@@ -46,7 +48,7 @@ def demo(out: PathLike = "demo", overwrite: bool = False, show: bool = False) ->
             backbones=("ridge", "mlp", "gru"),
             seeds=2,
             editor_preset="quick",
-            settings={"max_windows": 100_000},
+            settings=SMALL_MODELS,
             top=10,
             drop=10,
             rebalance=5,

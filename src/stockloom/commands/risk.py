@@ -29,7 +29,7 @@ from stockloom.prices.options import INFER, ReadOptions
 from stockloom.prices.sources import Source
 from stockloom.prices.symbols import match_symbols
 from stockloom.reports.risk import FAN_LEVELS, risk_report
-from stockloom.studies.risk_verdict import money, risk_sentences, shock_sentence, trusted_source
+from stockloom.studies.risk_verdict import money, risk_sentences, shock_sentence, trusted_source, untested_sentence
 from stockloom.tail_risk.backtest import GENERATOR, forecast_past, judge
 from stockloom.tail_risk.book import Book, open_book
 from stockloom.tail_risk.classical import Classical
@@ -135,11 +135,7 @@ def _verdict(results: dict[str, Any], omissions: list[str]) -> list[str]:
     if results["scenario"]:
         sentences.append(shock_sentence(results))
     if results["backtest"] is None:
-        return [
-            *sentences,
-            "These figures have not been tested on this portfolio. A backtest (--since) does that.",
-            *omissions,
-        ]
+        return [*sentences, untested_sentence(results), *omissions]
     results["trusted"], reasons = trusted_source(results["backtest"])
     for other in (row for row in results["figures"][1:] if row["source"] == results["trusted"]):
         var, es = (money(other[key], results["capital"]) for key in ("var", "es"))

@@ -193,8 +193,8 @@ def rank(
             forecaster, scored, held, cash, replace(chosen, horizon=chosen.horizon or horizon), weights
         )
         ranking = Ranking(ranking.scores, tomorrow.orders, ranking.findings, tomorrow.holdings, tomorrow.notes)
-        ranking.findings.notes += tomorrow.notes
     log.info(summarize(scored.selection.bars))
+    ranking.findings.notes += ranking.remarks  # only now, as the ranking prints them itself
     if files is not None:
         files.write(ranking)
     return ranking

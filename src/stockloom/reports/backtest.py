@@ -112,7 +112,8 @@ def _tilts(tilts: dict[str, Any]) -> Section:
 def backtest_report(result: BacktestResult, results: dict[str, Any]) -> Report:
     first, last = result.daily["date"].iloc[[0, -1]]
     about = (
-        f"{results['trading']}. Benchmark: {results['benchmark']}. Traded from {first.date()} to {last.date()}. "
+        f"{results['trading']}. Benchmark: {results['benchmark']}. Traded from {first.date()} to {last.date()}, "
+        f"starting with {result.market.strategy.cash:,.0f} in cash. "
         f"Excess returns are summed, at {result.market.days_a_year} days a year, and intervals are 95%."
     )
     if results["predicted_tracking_error"] is not None:

@@ -55,8 +55,8 @@ def _decay_sentence(setup: dict[str, Any]) -> str:
     if not choices:
         return ""
     return (
-        " Arms that draw on all stocks have a lighter weight decay. The control tried it too, on the last fifth of its "
-        f"training days, and chose it in {sum(choices)} of {len(choices)} fits."
+        " Arms that draw on all stocks are regularised less, by a lighter weight decay. The control tried it too, on "
+        f"the last fifth of its training days, and kept it for {sum(choices)} of {len(choices)} models."
     )
 
 
@@ -123,7 +123,8 @@ def comparison_report(results: dict[str, Any], daily: pd.DataFrame) -> Report:
         ),
         Section(
             "More measures",
-            "The paper's measure is the annual excess before costs over "
+            "ICIR is the mean daily IC over its standard deviation, and weighted IC counts the best scores most. "
+            "The DiffsFormer paper's measure is the annual excess before costs over "
             f"{setup['index'] or benchmark}." + dividends + " Turnover counts both purchases and sales.",
             table(more),
         ),

@@ -118,7 +118,7 @@ def _decision(results: dict[str, Any]) -> str:
             -1: "These weights lose to the benchmark after costs.",
         }[direction(net)]
     if direction(signal) <= 0:
-        return "Not worth trading: the scores show no skill, so any gain here comes from luck or from the universe."
+        return "Not worth trading: the scores show no skill beyond noise, so any gain may be luck or the universe's."
     if direction(net) > 0:
         return "Worth trading on this evidence: the scores have skill, and a gain beyond noise is left after costs."
     if net["mean"] <= 0 < results["periods"]["all"]["excess_before_costs"]["annual"]:
@@ -140,13 +140,14 @@ def _verdict(result: BacktestResult, results: dict[str, Any]) -> list[str]:
     figures = results["periods"]["all"]["excess_after_costs"]
     parts = results["attribution"]
     rest = results["excess"]["mean"] - parts["selection"]["mean"] - parts["costs"]["mean"]
+    bets = "sectors, styles" if result.market.styles.sector_names else "styles"
     sentences = [
         _decision(results),
         f"After costs the portfolio made {spell(results['excess'], '+.1%')} a year over {result.benchmark}, which is "
         f"{gain_or_loss(results['excess'])}. Its information ratio is {figures['information_ratio']:.2f}, at a "
         f"tracking error of {results['tracking_error']:.1%}.",
         f"Of that, choosing stocks gave {parts['selection']['mean']:+.1%}, costs {parts['costs']['mean']:+.1%}, and "
-        f"sectors, styles and the rest {rest:+.1%}.",
+        f"{bets} and the rest {rest:+.1%}.",
     ]
     if not results["are_weights"]:
         sentences.append(
@@ -158,6 +159,8 @@ def _verdict(result: BacktestResult, results: dict[str, Any]) -> list[str]:
             f"If {result.benchmark} is a price index, it lacks the dividends that the portfolio earns. Over the "
             f"equal-weighted universe, the result is {spell(results['excess_over_equal_weight'], '+.1%')}."
         )
+    if (predicted := results["predicted_tracking_error"]) is not None:
+        sentences += result.planner.remarks_on_risk(predicted)
     return sentences + _warnings(results["concentration"]) + result.remarks
 
 
@@ -189,10 +192,9 @@ def appraise(result: BacktestResult) -> dict[str, Any]:
         "neutralized_for": " and ".join(filter(None, [", ".join(removed[:-1]), removed[-1]])),
     }
     if result.ledger.shares.any():  # an account of cash would show the market's own return as an excess
+        parts = result.attribution if market.styles.sector_names else result.attribution.drop(columns="sectors")
         results |= {
-            "attribution": {
-                name: annual(estimate_mean(part.to_numpy()), year) for name, part in result.attribution.items()
-            },
+            "attribution": {name: annual(estimate_mean(part.to_numpy()), year) for name, part in parts.items()},
             "sweep": _sweep(result),
             "capacity": _capacity(result),
             "concentration": _concentration(result),

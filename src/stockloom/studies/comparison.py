@@ -153,8 +153,9 @@ class Comparison:
             over_source = paired_gain(daily, list(design.backbones), "editor", "source", "rank_ic")
         loss_files = {name: self._scratch / f"loss-{name}.json" for name in titles}
         losses = {name: json.loads(path.read_text()) for name, path in loss_files.items() if path.is_file()}
+        verdict = comparison_verdict(rows, titles, over_source, design.seeds, self.judge.benchmark.name)
         return {
-            "verdict": comparison_verdict(rows, titles, over_source, design.seeds, self.judge.benchmark.name),
+            "verdict": verdict + self.judge.backtest.remarks_on_any_scores(),
             "setup": {
                 "universe": (design.universe or "all").lower(),
                 "label": str(design.panel.label),

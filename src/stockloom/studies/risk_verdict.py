@@ -40,6 +40,15 @@ def risk_sentences(results: dict[str, Any]) -> list[str]:
     ]
 
 
+def untested_sentence(results: dict[str, Any]) -> str:
+    untested = "These figures have not been tested on this portfolio. A backtest (--since) does that."
+    others = sorted(row["var"] for row in results["figures"][1:])
+    if not others:
+        return untested
+    low, high = (money(var, results["capital"]) for var in (others[0], others[-1]))
+    return f"{untested} The other methods put the value at risk between {low} and {high}."
+
+
 def shock_sentence(results: dict[str, Any]) -> str:
     scenario = results["scenario"]
     capital = results["capital"]
@@ -73,7 +82,7 @@ def trusted_source(rows: list[dict[str, Any]]) -> tuple[str | None, list[str]]:
         return None, ["No method passed its tests on this portfolio, so take the largest figure below.", *sentences]
     close = [row["source"] for row in sound[1:] if direction(row["behind"]) <= 0]
     trusted = sound[0]["source"]
-    verdict = f"Trust {_named(trusted)}: of the methods that fail no test, it had the lowest loss at {days(horizon)}."
+    verdict = f"Trust {_named(trusted)}: of the methods that fail no test, it forecast best over {days(horizon)}."
     if close:
         verdict += f" Its lead over {' and over '.join(map(_named, close))} is within noise."
     if horizon < max(row["horizon"] for row in rows):

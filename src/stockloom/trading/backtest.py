@@ -97,6 +97,11 @@ class Backtest:
     def describe(self) -> str:
         return planner_of(self.market, self.strategy).describe_with_market()
 
+    def remarks_on_any_scores(self) -> list[str]:
+        """What the user should know whichever scores are traded, such as that every stock is held."""
+        without_ties = self._matrix(np.arange(len(self._rows), dtype=float))
+        return planner_of(self.market, self.strategy).remarks(without_ties)
+
     def _matrix(self, values: np.ndarray | float) -> np.ndarray:
         days = self.market.last - self.market.first
         matrix = np.full((days + 1, len(self._symbols)), np.nan)  # the last row takes what is out of range

@@ -20,6 +20,7 @@ NEUTRAL_SECTOR = 0.001  # a narrow band, since holding an exposure at exactly ze
 NEUTRAL_STYLE = 0.01
 LEAST_AVERSION = 1e-4  # keeps the portfolio from taking risk for nothing
 SMALLEST_TRADE = 0.02  # as a share of an equal weight
+WELL_BELOW = 0.7
 STOCK_LIMIT = "the limit on a stock's weight"
 
 
@@ -46,10 +47,10 @@ class Optimiser(Planner):
     def describe(self) -> str:
         strategy = self.strategy
         if strategy.long_short:
-            aim = f"Long-short at {self.tracking_error:.1%} volatility and at most {self.max_gross:g} times gross"
+            aim = f"Long-short at up to {self.tracking_error:.1%} volatility and at most {self.max_gross:g} times gross"
         else:
             over = "equal weights" if self.market.index is None else "the index's weights"
-            aim = f"Optimised at {self.tracking_error:.1%} tracking error against {over}"
+            aim = f"Optimised at up to {self.tracking_error:.1%} tracking error against {over}"
         limits = [f"±{self.max_weight:.1%} a stock"]
         if self.market.styles.sector_names:
             limits.append(f"±{self.max_sector:.1%} a sector")
@@ -63,6 +64,14 @@ class Optimiser(Planner):
     def alternatives(self) -> dict[str, dict[str, Any]]:
         aversions = (self.cost_aversion / 2, max(2 * self.cost_aversion, 1))
         return {f"cost aversion {aversion:g}": {"cost_aversion": aversion} for aversion in aversions}
+
+    def remarks_on_risk(self, predicted: float) -> list[str]:
+        if predicted >= WELL_BELOW * self.tracking_error:
+            return []
+        return [
+            f"The predicted risk averaged only {predicted:.1%} of the {self.tracking_error:.1%} allowed, as the other "
+            "limits and the costs held the portfolio back. With few stocks, raise --max-weight."
+        ]
 
     def _benchmark(self, day: int, scores: np.ndarray, held: np.ndarray) -> np.ndarray:
         if self.strategy.long_short:

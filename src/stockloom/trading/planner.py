@@ -60,6 +60,10 @@ class Planner(ABC):
         """What the user should know about these (days, stocks) scores."""
         return []
 
+    def remarks_on_risk(self, predicted: float) -> list[str]:
+        """What the user should know where the plans had this yearly risk on average."""
+        return []
+
     def reasons(self, is_buy: np.ndarray, is_held: np.ndarray) -> np.ndarray:
         """Why each order is placed."""
         return np.full(len(is_buy), "to its target weight")

@@ -109,7 +109,7 @@ class TopK(Planner):
 
     def remarks(self, scores: np.ndarray) -> list[str]:
         if self.top >= np.isfinite(scores).sum(1).max(initial=0):
-            return [f"The top {self.top} is every stock, so the scores choose nothing. Hold fewer."]
+            return [f"The top {self.top} is every stock, so the scores choose nothing. Hold fewer, with --top."]
         best = np.partition(np.where(np.isfinite(scores), -scores, np.nan), [self.top - 1, self.top], axis=1)
         if tied := (best[:, self.top - 1] == best[:, self.top]).sum():
             return [
