@@ -20,7 +20,7 @@ NEUTRAL_SECTOR = 0.001  # a narrow band, since holding an exposure at exactly ze
 NEUTRAL_STYLE = 0.01
 LEAST_AVERSION = 1e-4  # keeps the portfolio from taking risk for nothing
 SMALLEST_TRADE = 0.02  # as a share of an equal weight
-WELL_BELOW = 0.7
+WELL_BELOW = 0.7  # as a share of the tracking error allowed
 STOCK_LIMIT = "the limit on a stock's weight"
 
 

@@ -180,7 +180,7 @@ class Routine:
             {
                 "symbol": [*self.market.quotes.symbols[stocks], CASH],
                 "shares_before": np.append(self.shares[stocks], cash),
-                "ordered": np.append(ordered, 0 - spent),
+                "ordered": np.append(ordered, 0 - spent),  # a plain minus would write -0.0 on a day with no orders
                 "reference_price": np.append(prices, np.nan),
                 "signal_date": self.dates["signal_date"],
             }
